@@ -1,0 +1,43 @@
+"""The errors that a user can cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StreamregError(Exception):
+    """Base of every error that a user can cause; its message names the cause."""
+
+
+class FormulaError(StreamregError, ValueError):
+    """A formula, filter or hypothesis that cannot be understood."""
+
+
+class DataError(StreamregError, ValueError):
+    """Data that cannot be read or does not suit the model."""
+
+
+class ModelError(StreamregError, ValueError):
+    """A request that this model or these options cannot answer."""
+
+
+class StateError(StreamregError, ValueError):
+    """A state that cannot be opened, merged or updated."""
+
+
+class UnknownNameError(StreamregError, KeyError):
+    """A column, term or option that does not exist."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would quote the message.
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> UnknownNameError:
+    """An error such as "Unknown column 'fair' in trips.parquet. Did you mean 'fare'?"."""
+    names = list(known)
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    if nearest := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1):
+        hint = f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    else:
+        hint = f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
+    place = f" in {where}" if where else ""
+    return UnknownNameError(f"Unknown {kind} {name!r}{place}. {hint}")

@@ -1,0 +1,86 @@
+"""What every source of rows provides: a schema, and partitions that yield record batches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+
+class Use(Enum):
+    """What a column is for, which tells a text format how to read it."""
+
+    VALUE = "value"  # whatever the source's schema says
+    NUMBER = "number"  # a number or a time: a word is an error
+    LABEL = "label"  # a category or an id: 007 and 7 are different
+
+
+Bounds = Mapping[str, tuple[Any, Any]]
+"""The least and greatest value of some columns, as Python objects."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that a pass needs, under the names that it knows them by."""
+
+    columns: Mapping[str, Use]
+    may_match: Callable[[Bounds], bool] | None = None
+    """False for the bounds of rows that the pass would leave out, so they need not be read."""
+    filter_columns: tuple[str, ...] = ()
+    """The columns whose bounds `may_match` looks at."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a batch starts."""
+
+    file: str | None
+    rows_before: int
+
+    def row(self, index: int) -> int:
+        """The number, from 1, of the batch's row `index` among the data rows of its file."""
+        return self.rows_before + index + 1
+
+    def describe(self, index: int) -> str:
+        return f"row {self.row(index):,}" + (f" of {self.file}" if self.file else "")
+
+
+class Batch(NamedTuple):
+    data: pa.RecordBatch
+    """Exactly the requested columns, in the request's order. Types may vary between batches."""
+    start: Position
+
+
+class Partition(ABC):
+    """A run of rows that one worker reads. It pickles, so the worker may be remote."""
+
+    size: int
+    """Its share of `Source.size`."""
+
+    @abstractmethod
+    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+        """The rows in order. `spare_cores` allows decoding on several threads."""
+
+
+class Source(ABC):
+    """Rows in a fixed order, cut into partitions in a way that depends on the data alone."""
+
+    repeatable: bool = True
+    """Whether `partitions` may be called again."""
+    size: int | None = None
+    """Bytes of files or rows in memory, where known; only progress reports use it."""
+
+    @abstractmethod
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        """The columns that `y ~ .` stands for, and the `named` ones under the names given.
+
+        A named column that does not exist is an error.
+        """
+
+    @abstractmethod
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        """The partitions in row order, made as they are asked for."""
