@@ -1,0 +1,27 @@
+"""The formula language: text becomes terms, with no data."""
+
+from streamreg.formula.coding import CodedTerm, coded_terms
+from streamreg.formula.constants import ColumnSummary, Pending
+from streamreg.formula.expression import Expression
+from streamreg.formula.expression_parser import parse_expression
+from streamreg.formula.factors import Category, Factor, Powers, Spline, Term
+from streamreg.formula.hypotheses import parse_hypotheses
+from streamreg.formula.model import Formula, Model, parse
+
+__all__ = [
+    "Category",
+    "CodedTerm",
+    "ColumnSummary",
+    "Expression",
+    "Factor",
+    "Formula",
+    "Model",
+    "Pending",
+    "Powers",
+    "Spline",
+    "Term",
+    "coded_terms",
+    "parse",
+    "parse_expression",
+    "parse_hypotheses",
+]

@@ -1,0 +1,175 @@
+"""A syntax tree becomes an expression. Whatever is not listed here is refused."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from streamreg.errors import unknown_name
+from streamreg.formula.expression import (
+    DATE_PARTS,
+    FROM_DATA,
+    MATHS,
+    STANDARDIZERS,
+    Column,
+    Constant,
+    Expression,
+    Literal,
+    Operation,
+)
+from streamreg.formula.limits import MAX_LENGTH
+from streamreg.formula.syntax import Syntax
+from streamreg.formula.tokens import require_text, tokenize
+
+TERM_FUNCTIONS = frozenset({"C", "poly", "bs", "offset"})
+
+_FUNCTIONS = MATHS | DATE_PARTS | STANDARDIZERS | {"I", "Q", "is_null"}
+_SYNONYMS = {f"{module}.{name}": name for module in ("np", "numpy") for name in MATHS}
+_SYNONYMS |= {"is.na": "is_null", "np.isnan": "is_null", "np.absolute": "abs"}
+_ARITHMETIC: dict[type[ast.operator], tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
+    ast.Mult: ("*", operator.mul),
+    ast.Div: ("/", operator.truediv),
+    ast.FloorDiv: ("//", operator.floordiv),
+    ast.Mod: ("%", operator.mod),
+    ast.Pow: ("**", operator.pow),
+}
+_COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">"}
+_COMPARISONS[ast.GtE] = ">="
+
+
+def parse_expression(text: str) -> Expression:
+    """A filter or a weight: an expression that needs no constant from the data."""
+    require_text(text, "An expression")
+    parser = ExpressionParser(tokenize(text))
+    expression = parser.expression(parser.root)
+    for node in ast.walk(parser.root):
+        if isinstance(node, ast.Call) and parser.function(node) in STANDARDIZERS:
+            call = parser.expression(node)
+            if FROM_DATA in call.operands[1:]:
+                raise parser.error(
+                    f"Outside a formula, {parser.function(node)}() needs its constants, "
+                    "as in center(x, 10) or scale(x, center=10, scale=2).",
+                    node,
+                )
+    return expression
+
+
+class ExpressionParser(Syntax):
+    def expression(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Name():
+                return self.atom(node.lineno - 1)
+            case ast.UnaryOp(ast.Not(), operand):
+                return Operation("not", (self.expression(operand),))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.expression(operand)
+            case ast.UnaryOp(ast.USub(), operand):
+                inner = self.expression(operand)
+                if isinstance(inner, Literal) and inner.number is not None:
+                    return Literal(-inner.number)
+                return Operation("negative", (inner,))
+            case ast.BinOp():
+                return self._arithmetic(node)
+            case ast.BoolOp(connective, values):
+                name = "and" if isinstance(connective, ast.And) else "or"
+                return Operation(name, tuple(map(self.expression, values)))
+            case ast.Compare():
+                return self._comparisons(node)
+            case ast.Call(ast.Name()):
+                return self._call(node)
+        raise self.error("This is not something that an expression can hold.", node)
+
+    def constant(self, node: ast.expr) -> Constant:
+        expression = self.expression(node)
+        if not isinstance(expression, Literal):
+            raise self.error("Expected a constant: a number, True, False or quoted text.", node)
+        return expression.value
+
+    def number(self, node: ast.expr) -> int | float:
+        expression = self.expression(node)
+        if not isinstance(expression, Literal) or expression.number is None:
+            raise self.error("Expected a number.", node)
+        return expression.number
+
+    def items(self, node: ast.expr) -> list[ast.expr]:
+        """The members of `[a, b]`, `(a, b)` or R's `c(a, b)`. A constant is a list of one."""
+        if isinstance(node, ast.List | ast.Tuple):
+            return node.elts
+        if isinstance(node, ast.Call) and self.function(node) == "c" and not node.keywords:
+            return node.args
+        if not isinstance(self.expression(node), Literal):
+            raise self.error("Expected a list of constants, such as [1, 2].", node)
+        return [node]
+
+    def _arithmetic(self, node: ast.BinOp) -> Expression:
+        symbol, apply = _ARITHMETIC[type(node.op)]
+        left, right = self.expression(node.left), self.expression(node.right)
+        numbers = [x.number for x in (left, right) if isinstance(x, Literal)]
+        if len(numbers) < 2 or numbers[0] is None or numbers[1] is None:
+            return Operation(symbol, (left, right))
+        # Floats go first: with integers, 9**9**9 would take hours to be found too large.
+        try:
+            estimate = apply(float(numbers[0]), float(numbers[1]))
+        except ArithmeticError:
+            estimate = math.nan
+        if isinstance(estimate, complex) or not math.isfinite(estimate):
+            raise self.error("This is not a finite number.", node)
+        return Literal(apply(*numbers) if abs(estimate) <= 2**64 else estimate)
+
+    def _comparisons(self, node: ast.Compare) -> Expression:
+        left = self.expression(node.left)
+        if isinstance(node.ops[0], ast.In | ast.NotIn) and len(node.ops) == 1:
+            members = [Literal(self.constant(item)) for item in self.items(node.comparators[0])]
+            test = Operation("in", (left, *members))
+            return test if isinstance(node.ops[0], ast.In) else Operation("not", (test,))
+        links = []
+        for comparison, operand in zip(node.ops, node.comparators, strict=True):
+            if type(comparison) not in _COMPARISONS:
+                raise self.error("'in' cannot be chained with another comparison.", operand)
+            right = self.expression(operand)
+            links.append(Operation(_COMPARISONS[type(comparison)], (left, right)))
+            left = right
+        chain = links[0] if len(links) == 1 else Operation("and", tuple(links))
+        if len(str(chain)) > MAX_LENGTH:  # each chain inside a chain doubles the size
+            raise self.error("This comparison is too long.", node)
+        return chain
+
+    def _call(self, node: ast.Call) -> Expression:
+        written = self.word(node.func)
+        name = _SYNONYMS.get(written, written)
+        if name in TERM_FUNCTIONS:
+            raise self.error(f"{name}() makes a term, so it cannot be in an expression.", node)
+        if name in ("factor", "as.factor"):
+            raise self.error(f"Write C(x) for {name}(x).", node)
+        if name not in _FUNCTIONS:
+            known = sorted(_FUNCTIONS | TERM_FUNCTIONS, key=lambda f: (f in DATE_PARTS, f))
+            raise self.error(str(unknown_name("function", written, known)), node)
+        if name in STANDARDIZERS:
+            return self._standardizer(name, node)
+        argument = self.arguments(node, ["x"])["x"]
+        if name == "Q":
+            return Column(str(self.constant(argument)))
+        inner = self.expression(argument)
+        return inner if name == "I" else Operation(name, (inner,))
+
+    def _standardizer(self, name: str, node: ast.Call) -> Expression:
+        neutral = {"center": 0} if name == "center" else {"center": 0, "scale": 1}
+        arguments = self.arguments(node, ["x", *neutral])
+        constants = []
+        for parameter, when_off in neutral.items():
+            value = self.constant(arguments[parameter]) if parameter in arguments else True
+            if isinstance(value, bool):
+                constants.append(FROM_DATA if value else Literal(when_off))
+            else:
+                constants.append(Literal(self.number(arguments[parameter])))
+        if name == "scale":
+            center, scale = constants
+            if scale.value == 0:
+                raise self.error("The scale cannot be zero.", arguments["scale"])
+            # R divides by the root mean square about such a centre, which few expect.
+            if center != FROM_DATA and scale == FROM_DATA:
+                raise self.error("With center= given, scale() needs scale= too.", node)
+        return Operation(name, (self.expression(arguments["x"]), *constants))

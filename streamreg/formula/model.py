@@ -1,0 +1,157 @@
+"""A formula, and the model that it expands to once the data's columns are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from streamreg.errors import FormulaError
+from streamreg.formula.algebra import expand_terms
+from streamreg.formula.constants import Found, Pending, freeze_factor, pending_in
+from streamreg.formula.factor_parser import FactorParser
+from streamreg.formula.factors import Factor, Term
+from streamreg.formula.parser import Parts, parse_parts
+from streamreg.formula.tokens import require_text, tokenize
+
+
+def parse(text: str) -> Formula:
+    require_text(text, "A formula")
+    return _parse(text)
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Formula:
+    formula = Formula(text, parse_parts(text))
+    formula.expand(())  # What is too large even without data is refused before any is opened.
+    return formula
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    _parts: Parts = field(compare=False, repr=False)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that it names, even to remove it."""
+        return self._parts.columns
+
+    @property
+    def has_dot(self) -> bool:
+        return self._parts.has_dot
+
+    def expand(self, available: Sequence[str]) -> Model:
+        """The model in which `.` stands for the `available` columns that have no other part."""
+        parts = self._parts
+        dot = [name for name in available if name not in parts.reserved] if parts.has_dot else []
+        model = Model(
+            parts.response,
+            parts.intercept,
+            expand_terms(parts.terms, dot),
+            parts.offsets,
+            parts.effects,
+            expand_terms(parts.endogenous),
+            expand_terms(parts.instruments),
+        )
+        _check(model)
+        return model
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Model:
+    response: Factor
+    intercept: bool
+    terms: tuple[Term, ...]
+    offsets: tuple[Factor, ...] = ()
+    effects: tuple[Term, ...] = ()
+    endogenous: tuple[Term, ...] = ()
+    instruments: tuple[Term, ...] = ()
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """Every distinct factor, the response first."""
+        terms = (*self.terms, *self.effects, *self.endogenous, *self.instruments)
+        in_terms = (factor for term in terms for factor in term.factors)
+        return tuple(dict.fromkeys((self.response, *in_terms, *self.offsets)))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(c for f in self.factors for c in f.expression.columns))
+
+    @cached_property
+    def pending(self) -> tuple[Pending, ...]:
+        """What the next pass can find. Constants that depend on these come in a later round."""
+        return tuple(dict.fromkeys(need for f in self.factors for need in pending_in(f)))
+
+    def freeze(self, found: Found) -> Model:
+        """The same model under the same names, with the constants that `found` settles."""
+        return self._with_factors(lambda factor: freeze_factor(factor, found))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The expanded formula and, by name, the definition of each factor that was frozen."""
+        unfrozen = set(parse(str(self)).expand(()).factors)
+        frozen = {f.name: f.definition for f in self.factors if f not in unfrozen}
+        return {"formula": str(self), "frozen": frozen}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Model:
+        def restore(factor: Factor) -> Factor:
+            if factor.name not in saved["frozen"]:
+                return factor
+            definition = saved["frozen"][factor.name]
+            require_text(definition, "A factor")
+            return replace(FactorParser(tokenize(definition)).factor(), name=factor.name)
+
+        return parse(saved["formula"]).expand(())._with_factors(restore)
+
+    def _with_factors(self, change: Callable[[Factor], Factor]) -> Model:
+        changed = {factor: change(factor) for factor in self.factors}
+
+        def terms(old: tuple[Term, ...]) -> tuple[Term, ...]:
+            return tuple(Term(tuple(changed[factor] for factor in term.factors)) for term in old)
+
+        return Model(
+            changed[self.response],
+            self.intercept,
+            terms(self.terms),
+            tuple(changed[offset] for offset in self.offsets),
+            terms(self.effects),
+            terms(self.endogenous),
+            terms(self.instruments),
+        )
+
+    def __str__(self) -> str:
+        """The formula with every term written out. Frozen constants are not shown."""
+        predictors = [*_written(self.terms), *map(str, self.offsets)]
+        summands = (predictors or ["1"]) if self.intercept else ["0", *predictors]
+        text = f"{self.response} ~ {' + '.join(summands)}"
+        if self.effects:
+            text += f" | {' + '.join(_written(self.effects, '^'))}"
+        if self.endogenous:
+            sides = (" + ".join(_written(side)) for side in (self.endogenous, self.instruments))
+            text += f" | {' ~ '.join(sides)}"
+        return text
+
+
+def _written(terms: Iterable[Term], joint: str = ":") -> list[str]:
+    return [joint.join(map(str, term.factors)) for term in terms]
+
+
+def _check(model: Model) -> None:
+    if bool(model.endogenous) != bool(model.instruments):
+        raise FormulaError("In 'endogenous ~ instruments', each side needs at least one term.")
+    taken = {"Intercept"} if model.intercept else set()
+    for term in (*model.terms, *model.endogenous):
+        if term.name in taken:
+            raise FormulaError(
+                f"Two terms would both be named {term.name!r}. Remove one, or wrap a column of "
+                "that name in I()."
+            )
+        taken.add(term.name)
+    if len({factor.name for factor in model.factors}) < len(model.factors):
+        raise FormulaError("A column has the name of a call in the formula. Wrap it in I().")

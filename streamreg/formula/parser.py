@@ -1,0 +1,227 @@
+"""The grammar of a formula: `response ~ terms | effects | endogenous ~ instruments`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import islice
+
+from streamreg.formula.algebra import Chain, Dot, Node, Power
+from streamreg.formula.factor_parser import FactorParser
+from streamreg.formula.factors import Category, Factor, Term
+from streamreg.formula.limits import MAX_FACTORS
+from streamreg.formula.tokens import Span, number_value, tokenize, unquote
+
+_SIGNS = ("+", "-")
+_SHAPES = ("~", "~|", "~|~", "~||~")
+_ARITHMETIC_ADVICE = "Arithmetic goes inside I(), as in I(2 * x)."
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A formula whose operators are yet to be applied."""
+
+    response: Factor
+    intercept: bool
+    terms: Node
+    offsets: tuple[Factor, ...]
+    effects: tuple[Term, ...]
+    endogenous: Node
+    instruments: Node
+    has_dot: bool
+    columns: tuple[str, ...]
+    """Every column that it names."""
+    reserved: frozenset[str]
+    """The columns that `.` leaves out."""
+
+
+def parse_parts(text: str) -> Parts:
+    span = tokenize(text)
+    cuts = [index for index in span.outermost() if span.tokens[index].text in ("~", "|")]
+    shape = "".join(span.tokens[index].text for index in cuts)
+    if not shape:
+        raise span.error("A formula needs a response and a '~', as in 'y ~ x'.")
+    if shape not in _SHAPES:
+        fitting = max(n for n in range(5) if any(s[:n] == shape[:n] for s in _SHAPES))
+        advice = "The parts are: response ~ terms | effects | endogenous ~ instruments."
+        raise span.unexpected(cuts[min(fitting, len(cuts) - 1)], advice)
+    edges = zip([-1, *cuts], [*cuts, len(span.tokens) - 1], strict=True)
+    left, main, *others = [_Parser(span.between(start + 1, stop)) for start, stop in edges]
+
+    response = left.response()
+    terms = main.terms(is_main=True)
+    effects = others[0].effects() if len(others) % 2 else ()
+    endogenous, instruments = (
+        (others[-2].terms(), others[-1].terms()) if len(others) > 1 else (Chain(), Chain())
+    )
+    reserved = [*main.offsets, *(factor for part in (left, *others) for factor in part.factors)]
+    named = [factor for part in (left, main, *others) for factor in part.factors]
+    return Parts(
+        response,
+        main.intercept,
+        terms,
+        tuple(dict.fromkeys(main.offsets)),
+        effects,
+        endogenous,
+        instruments,
+        main.has_dot,
+        columns=tuple(dict.fromkeys(c for factor in named for c in factor.expression.columns)),
+        reserved=frozenset(c for factor in reserved for c in factor.expression.columns),
+    )
+
+
+class _Parser:
+    """Reads one part of a formula, noting what it meets."""
+
+    def __init__(self, span: Span) -> None:
+        self.factors: list[Factor] = []
+        self.offsets: list[Factor] = []
+        self.intercept = True
+        self.has_dot = False
+        self._span = span
+        self._index = 0
+        self._is_main = False
+
+    def response(self) -> Factor:
+        if len(self._span.tokens) == 1:
+            raise self._span.error("A formula needs a response before the '~'.")
+        response = self._factor()
+        self._finish("There is one response; arithmetic goes inside I(), as in I(y / n).")
+        if response.transform or not response.expression.columns:
+            raise self._span.error("The response must be one column of numbers.")
+        return response
+
+    def terms(self, is_main: bool = False) -> Node:
+        self._is_main = is_main
+        node = self._sum(outermost=is_main)
+        self._finish()
+        return node
+
+    def effects(self) -> tuple[Term, ...]:
+        effects: dict[frozenset[Factor], Term] = {}
+        more = not self._take("0")
+        while more:
+            factors = [self._effect()]
+            while self._take("^"):
+                factors.append(self._effect())
+            if len(factors) > MAX_FACTORS:
+                message = f"A fixed effect may combine at most {MAX_FACTORS} columns."
+                raise self._span.error(message, self._index - 1)
+            effects.setdefault(frozenset(factors), Term(tuple(dict.fromkeys(factors))))
+            more = bool(self._take("+"))
+        self._finish("Fixed effects are added with '+' and combined with '^'.")
+        return tuple(effects.values())
+
+    def _effect(self) -> Factor:
+        start = self._index
+        factor = self._factor()
+        if not isinstance(factor.transform, Category | None):
+            raise self._span.error("A fixed effect must be a category.", start)
+        return factor
+
+    def _sum(self, outermost: bool = False) -> Node:
+        steps = []
+        while True:
+            negative = False
+            while sign := self._take(*_SIGNS):
+                negative ^= sign == "-"
+            if not (outermost and (self._intercept(negative) or self._offset(negative))):
+                steps.append(("-" if negative else "+", self._product()))
+            if self._peek() not in _SIGNS:
+                return Chain(tuple(steps))
+
+    def _intercept(self, negative: bool) -> bool:
+        if self._peek() not in ("0", "1") or not self._ends_summand(self._index + 1):
+            return False
+        self.intercept = (self._take("0", "1") == "1") != negative
+        return True
+
+    def _offset(self, negative: bool) -> bool:
+        if negative or not self._at_offset() or not self._ends_summand(self._call_end()):
+            return False
+        self.offsets.append(self._call())
+        return True
+
+    def _product(self) -> Node:
+        steps = [("+", self._interaction())]
+        while operator := self._take("*", "/", "%in%"):
+            steps.append((operator, self._interaction()))
+        return _chain(steps)
+
+    def _interaction(self) -> Node:
+        steps = [("+", self._power())]
+        while self._take(":"):
+            steps.append((":", self._power()))
+        return _chain(steps)
+
+    def _power(self) -> Node:
+        base = self._operand()
+        if not self._take("**", "^"):
+            return base
+        kind, digits, position = self._span.tokens[self._index]
+        exponent = number_value(digits, self._span.text, position) if kind == "number" else 0
+        if not isinstance(exponent, int) or exponent < 1:
+            message = f"Terms are crossed to a whole power from 1. {_ARITHMETIC_ADVICE}"
+            raise self._span.error(message, self._index)
+        self._index += 1
+        return Power(base, exponent)
+
+    def _operand(self) -> Node:
+        if self._take("("):
+            node = self._sum()
+            if not self._take(")"):
+                raise self._span.unexpected(self._index)
+            return node
+        if self._is_main and self._take("."):
+            self.has_dot = True
+            return Dot()
+        return self._factor()
+
+    def _factor(self) -> Factor:
+        kind, text, _ = self._span.tokens[self._index]
+        if kind == "number":
+            # R and formulaic disagree on what 0 and 1 mean anywhere else.
+            advice = "0 and 1 stand alone among the predictors, outside any brackets."
+            raise self._span.unexpected(self._index, f"{advice} {_ARITHMETIC_ADVICE}")
+        if kind not in ("name", "quoted"):
+            advice = "A column's name goes in backticks." if kind == "string" else ""
+            raise self._span.unexpected(self._index, advice)
+        if self._at_offset():
+            raise self._span.error("offset() can only be added to the predictors.", self._index)
+        if kind == "name" and self._peek(1) == "(":
+            return self._call()
+        self._index += 1
+        self.factors.append(Factor.of_column(unquote(text)))
+        return self.factors[-1]
+
+    def _call(self) -> Factor:
+        start, self._index = self._index, self._call_end()
+        self.factors.append(FactorParser(self._span.between(start, self._index)).factor())
+        return self.factors[-1]
+
+    def _call_end(self) -> int:
+        _, closing = islice(self._span.outermost(self._index + 1), 2)
+        return closing + 1
+
+    def _at_offset(self) -> bool:
+        return self._peek() == "offset" and self._peek(1) == "("
+
+    def _ends_summand(self, index: int) -> bool:
+        return index == len(self._span.tokens) - 1 or self._span.tokens[index].text in _SIGNS
+
+    def _peek(self, ahead: int = 0) -> str:
+        return self._span.tokens[self._index + ahead].text
+
+    def _take(self, *texts: str) -> str | None:
+        text = self._peek()
+        if text not in texts:
+            return None
+        self._index += 1
+        return text
+
+    def _finish(self, advice: str = "") -> None:
+        if self._index < len(self._span.tokens) - 1:
+            raise self._span.unexpected(self._index, advice)
+
+
+def _chain(steps: list[tuple[str, Node]]) -> Node:
+    return steps[0][1] if len(steps) == 1 else Chain(tuple(steps))
