@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+CATEGORY_MARK = b"streamreg.category"
+"""The key of the field metadata that makes a column categorical whatever its type."""
+
 
 class Use(Enum):
     """What a column is for, which tells a text format how to read it."""
@@ -29,7 +32,10 @@ class Request:
 
     columns: Mapping[str, Use]
     may_match: Callable[[Bounds], bool] | None = None
-    """False for the bounds of rows that the pass would leave out, so they need not be read."""
+    """False for the bounds of rows that the pass would leave out, so they need not be read.
+
+    It travels with partitions, so it must pickle. Columns with no trusted bounds are absent.
+    """
     filter_columns: tuple[str, ...] = ()
     """The columns whose bounds `may_match` looks at."""
 

@@ -1,0 +1,121 @@
+"""Columns of NumPy, pandas and Python as Arrow arrays.
+
+Buffers are wrapped directly where they can be, because `pa.array` imports pandas.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.errors import DataError
+from streamreg.sources.base import CATEGORY_MARK
+
+_CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
+_PROBE_ROWS = 1024
+
+
+def record_batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
+    """A batch that has its `rows` even when it has no columns."""
+    if arrays:
+        return pa.RecordBatch.from_arrays(arrays, names=names)
+    return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
+
+
+def text_array(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """A one-dimensional array, sharing its memory where it is contiguous."""
+    if type(values) is np.ndarray and (kind := _number_type(values.dtype)) is not None:
+        buffer = pa.py_buffer(np.ascontiguousarray(values))
+        return pa.Array.from_buffers(kind, len(values), [None, buffer], 0)
+    missing = np.ma.getmaskarray(values)
+    values = np.asarray(values)
+    values = values.astype(_arrow_dtype(values.dtype), copy=False)
+    if values.dtype.kind == "b":
+        data = np.packbits(values, bitorder="little")
+    elif values.dtype.kind in "iuf":
+        data = np.ascontiguousarray(values)
+    else:
+        return pa.array(values, mask=missing if missing.any() else None, from_pandas=True)
+    validity = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
+    buffers = [validity, pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_arrow(column: Any, name: str) -> pa.Array:
+    """A NumPy, pandas or Arrow array, or a list, as one Arrow array."""
+    try:
+        if isinstance(column, np.ndarray):
+            return from_numpy(column)
+        if _is_categorical(column):
+            return _from_categorical(column)
+        if hasattr(column, "to_dense"):
+            return from_numpy(column.to_dense())
+        if not isinstance(column, pa.Array | pa.ChunkedArray):
+            column = pa.array(column, from_pandas=True)
+        if isinstance(column, pa.ChunkedArray):
+            return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return column
+    except _CONVERSION_ERRORS as error:
+        raise DataError(
+            f"Column {name!r} does not hold values of one usable type: {error}"
+        ) from error
+
+
+def field_of(column: Any, name: str) -> pa.Field:
+    """The field for `column`, from as few of its values as will tell."""
+    if isinstance(column, np.ndarray) and (kind := _number_type(column.dtype)) is not None:
+        return pa.field(name, kind)
+    try:
+        for start in range(0, max(len(column), 1), _PROBE_ROWS):
+            kind = to_arrow(column[start : start + _PROBE_ROWS], name).type
+            if not pa.types.is_null(kind):
+                break
+    except DataError:
+        # The column may never be needed. If it is, reading it gives the error.
+        kind = pa.string()
+    return pa.field(name, kind, metadata={CATEGORY_MARK: b"1"} if _is_categorical(column) else None)
+
+
+@cache
+def _number_type(dtype: np.dtype[Any]) -> pa.DataType | None:
+    """The Arrow type of numbers whose bytes Arrow can use as they are."""
+    usable = dtype.kind in "iuf" and dtype == _arrow_dtype(dtype)
+    return pa.from_numpy_dtype(dtype) if usable else None
+
+
+def _arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The nearest dtype that Arrow has."""
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        return np.dtype(np.float64)
+    if dtype.kind in "mM":
+        unit, _ = np.datetime_data(dtype)
+        if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
+            return np.dtype("M8[D]")
+        if unit in ("W", "D", "h", "m"):
+            return np.dtype(f"{dtype.kind}8[s]")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _is_categorical(column: Any) -> bool:
+    return hasattr(column, "categories") and hasattr(column, "codes")
+
+
+def _from_categorical(column: Any) -> pa.DictionaryArray:
+    categories = column.categories
+    if categories.inferred_type in ("interval", "period", "mixed", "mixed-integer"):
+        categories = categories.map(str)
+    codes = from_numpy(np.ma.masked_less(column.codes, 0))
+    levels = to_arrow(categories, "categories")
+    return pa.DictionaryArray.from_arrays(codes, levels, ordered=bool(column.ordered))

@@ -1,0 +1,120 @@
+"""Recognising in-memory data, without importing the libraries that it may come from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.sources.memory import (
+    ArrowSource,
+    ColumnsSource,
+    MatrixSource,
+    MemorySource,
+    PolarsSource,
+)
+
+
+def is_a(data: object, module: str, name: str) -> bool:
+    """Whether `data` is a `module.name`, which it cannot be if nobody has imported `module`."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def open_frame(data: Any) -> MemorySource | None:
+    """The source for one table, frame, dict or `(X, y)`; None for anything else."""
+    if isinstance(data, pa.RecordBatch | pa.Table):
+        return ArrowSource(data)
+    if isinstance(data, tuple):
+        return _from_pair(*data) if len(data) == 2 and _is_response(data[1]) else None
+    if is_a(data, "pandas", "DataFrame"):
+        return from_pandas(data)
+    if isinstance(data, Mapping):
+        return _from_columns({str(name): column for name, column in data.items()})
+    if is_a(data, "polars", "DataFrame"):
+        return PolarsSource(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _from_columns({name: data[name] for name in data.dtype.names})
+    return None
+
+
+def from_pandas(frame: Any) -> MemorySource:
+    """The columns of a frame, and the named levels of its index."""
+    names = [str(name) for name in frame.columns.tolist()]
+    width = len(names)
+    levels = [name for name in frame.index.names if name is not None and str(name) not in names]
+
+    def column_at(index: int) -> Any:
+        if index < width:
+            # The public accessors build a Series, which costs more than fitting a small batch.
+            return frame._get_column_array(index)
+        return _sliceable(frame.index.get_level_values(levels[index - width]), "index")
+
+    return ColumnsSource([*names, *map(str, levels)], column_at, len(frame), width)
+
+
+def _from_columns(data: Mapping[str, Any]) -> MemorySource:
+    names = list(data)
+    columns = [_sliceable(column, name) for name, column in data.items()]
+    rows = len(columns[0]) if columns else 0
+    for name, column in zip(names, columns, strict=True):
+        _require_length(column, name, rows, names[0])
+    return ColumnsSource(names, columns.__getitem__, rows, len(names))
+
+
+def _from_pair(predictors: Any, response: Any) -> MemorySource:
+    if np.ndim(response) == 2:
+        response = _as_array(response, "y")
+        response = response[:, 0] if response.shape[1] == 1 else response
+    response = _sliceable(response, "y")
+    if is_a(predictors, "pandas", "DataFrame") or is_a(predictors, "polars", "DataFrame"):
+        by_position = predictors.iloc if hasattr(predictors, "iloc") else predictors
+        columns = {f"x{index}": by_position[:, index] for index in range(predictors.shape[1])}
+        return _from_columns({**columns, "y": response})
+    matrix = _as_array(predictors, "X")
+    if matrix.ndim not in (1, 2):
+        raise DataError(f"X in (X, y) must be a dense matrix, but has {matrix.ndim} dimensions.")
+    _require_length(response, "y", len(matrix), "X")
+    return MatrixSource(matrix if matrix.ndim == 2 else matrix[:, None], response)
+
+
+def _is_response(data: Any) -> bool:
+    """Whether the second of a pair is the y of `(X, y)`, and not a second batch or path."""
+    if isinstance(data, np.ndarray):
+        return not data.dtype.names
+    if hasattr(data, "columns"):
+        return data.shape[1:] == (1,) and not isinstance(data, pa.RecordBatch | pa.Table)
+    return isinstance(data, list | range) or hasattr(data, "__array__")
+
+
+def _as_array(data: Any, name: str) -> Any:
+    try:
+        return data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
+    except ValueError as error:
+        raise DataError(f"{name} in (X, y) is not a rectangular array: {error}") from error
+
+
+def _sliceable(column: Any, name: str) -> Any:
+    """The values of a column in a form that slices by position."""
+    if not isinstance(column, np.ndarray):
+        if isinstance(column, list | tuple | range | pa.Array | pa.ChunkedArray):
+            return column
+        if is_a(column, "polars", "Series"):
+            return pa.chunked_array(column)
+        if is_a(column, "pandas", "Series") or is_a(column, "pandas", "Index"):
+            return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+        if not is_a(column, "pandas.api.extensions", "ExtensionArray"):
+            column = np.asarray(column)
+    if column.ndim != 1:
+        raise DataError(
+            f"Column {name!r} must be a one-dimensional array, but has shape {column.shape}."
+        )
+    return column
+
+
+def _require_length(column: Any, name: str, rows: int, other: str) -> None:
+    if len(column) != rows:
+        raise DataError(f"Column {name!r} has {len(column):,} rows, but {other!r} has {rows:,}.")

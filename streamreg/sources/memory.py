@@ -1,0 +1,207 @@
+"""Tables, frames and arrays that are already in memory. Only one batch is converted at a time."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.sources.arrays import field_of, from_numpy, record_batch, to_arrow
+from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
+from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
+
+Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
+"""Gives the rows from a start to a stop."""
+
+_TRANSPOSE_BYTES = 256 << 10
+
+
+class HeldBatches(Partition):
+    """Batches that have been read already."""
+
+    def __init__(self, held: Sequence[Batch]) -> None:
+        self._held = held
+        self.size = sum(batch.data.num_rows for batch in held)
+
+    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+        return iter(self._held)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling a slice would take along the whole array that it was cut from.
+        return _unpack, ([(_pack(data), start) for data, start in self._held],)
+
+
+class _Rows(Partition):
+    def __init__(self, cut: Cutter, starts: range) -> None:
+        self._cut = cut
+        self._starts = starts
+        self.size = starts.stop - starts.start
+
+    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+        for start in self._starts:
+            for data in self._cut(start, min(start + self._starts.step, self._starts.stop)):
+                if data.num_rows:
+                    yield Batch(data, Position(None, start))
+                    start += data.num_rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldBatches(list(self.batches())).__reduce__()
+
+
+class MemorySource(Source):
+    size: int
+    names: Sequence[str]
+
+    @abstractmethod
+    def stored_schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def cutter(self, columns: list[str]) -> Cutter:
+        """A reader of these top-level columns."""
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        return model_schema(self.stored_schema(), named)
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        selection = select(request.columns, self.names, self.stored_schema)
+        cut = cut_roots = self.cutter(selection.roots)
+        if selection.roots != selection.names:
+
+            def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+                return map(selection.apply, cut_roots(start, stop))
+
+        step = batch_rows(len(selection.names))
+        for start in range(0, self.size, PARTITION_ROWS):
+            yield _Rows(cut, range(start, min(start + PARTITION_ROWS, self.size), step))
+
+
+class ArrowSource(MemorySource):
+    def __init__(self, data: pa.Table | pa.RecordBatch) -> None:
+        self._data = data
+        self.size = data.num_rows
+        self.names = data.schema.names
+
+    def stored_schema(self) -> pa.Schema:
+        return self._data.schema
+
+    def cutter(self, columns: list[str]) -> Cutter:
+        data = self._data if columns == self.names else self._data.select(columns)
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            if not columns:
+                return [record_batch([], [], stop - start)]
+            rows = data if stop - start == self.size else data.slice(start, stop - start)
+            return [rows] if isinstance(rows, pa.RecordBatch) else list(rows.to_batches())
+
+        return cut
+
+
+class PolarsSource(MemorySource):
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.size = frame.height
+        self.names = frame.columns
+
+    def stored_schema(self) -> pa.Schema:
+        return pa.table(self._frame.clear()).schema
+
+    def cutter(self, columns: list[str]) -> Cutter:
+        frame = self._frame[columns]
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            if not columns:
+                return [record_batch([], [], stop - start)]
+            return list(pa.RecordBatchReader.from_stream(frame.slice(start, stop - start)))
+
+        return cut
+
+
+class ColumnsSource(MemorySource):
+    """Columns that can be sliced. `y ~ .` stands for the first `regular` of them."""
+
+    def __init__(
+        self, names: Sequence[str], column_at: Callable[[int], Any], rows: int, regular: int
+    ) -> None:
+        self.names = names
+        self.size = rows
+        self._column_at = column_at
+        self._regular = regular
+
+    def stored_schema(self) -> pa.Schema:
+        fields = [field_of(self._column_at(index), name) for index, name in enumerate(self.names)]
+        extras = [marked(field, EXTRA_MARK) for field in fields[self._regular :]]
+        return pa.schema(fields[: self._regular] + extras)
+
+    def cutter(self, columns: list[str]) -> Cutter:
+        index_of = {name: index for index, name in enumerate(self.names)}
+        chosen = [(self._column_at(index_of[name]), name) for name in columns]
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            arrays = [to_arrow(column[start:stop], name) for column, name in chosen]
+            return [record_batch(arrays, columns, stop - start)]
+
+        return cut
+
+
+class MatrixSource(ColumnsSource):
+    """`(X, y)`, as the columns x0, x1, ... and y."""
+
+    def __init__(self, matrix: NDArray[Any], response: Any) -> None:
+        rows, width = matrix.shape
+        names = [*(f"x{index}" for index in range(width)), "y"]
+        super().__init__(names, self._column, rows, len(names))
+        self._matrix = matrix
+        self._response = response
+
+    def _column(self, index: int) -> Any:
+        return self._matrix[:, index] if index < self._matrix.shape[1] else self._response
+
+    def cutter(self, columns: list[str]) -> Cutter:
+        matrix = self._matrix
+        by_rows = type(matrix) is np.ndarray and matrix.flags.c_contiguous
+        if not by_rows or matrix.dtype.kind not in "iuf" or 2 * len(columns) < len(self.names):
+            return super().cutter(columns)
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            rows = stop - start
+            stacked = from_numpy(_transposed(matrix[start:stop]).ravel())
+            arrays = [
+                to_arrow(self._response[start:stop], name)
+                if name == "y"
+                else stacked.slice(int(name[1:]) * rows, rows)
+                for name in columns
+            ]
+            return [record_batch(arrays, columns, rows)]
+
+        return cut
+
+
+def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
+    """A copy made in tiles that fit the cache, so memory is read once and not once a column."""
+    rows, width = matrix.shape
+    step = max(_TRANSPOSE_BYTES // max(width * matrix.itemsize, 1), 64)
+    result = np.empty((width, rows), matrix.dtype)
+    for start in range(0, rows, step):
+        result[:, start : start + step] = matrix[start : start + step].T
+    return result
+
+
+def _pack(data: pa.RecordBatch) -> pa.Buffer:
+    if pa.string_view() in data.schema.types:  # Views keep all the text of the uncut array.
+        kinds = [pa.large_string() if t == pa.string_view() else t for t in data.schema.types]
+        data = data.cast(pa.schema(zip(data.schema.names, kinds, strict=True)))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, data.schema) as writer:
+        writer.write_batch(data)
+    return sink.getvalue()
+
+
+def _unpack(packed: list[tuple[pa.Buffer, Position]]) -> HeldBatches:
+    return HeldBatches(
+        [Batch(pa.ipc.open_stream(data).read_next_batch(), start) for data, start in packed]
+    )

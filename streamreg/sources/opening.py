@@ -1,0 +1,61 @@
+"""From whatever a user passes as data to its source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.sources.base import Source
+from streamreg.sources.dask_frames import DaskSource
+from streamreg.sources.frames import is_a, open_frame
+from streamreg.sources.parquet import Parquet
+from streamreg.sources.paths import open_files
+from streamreg.sources.queries import DatasetQuery, DuckDBQuery, PolarsQuery
+from streamreg.sources.streams import from_iterable, from_reader
+
+_LAZY_TABLES = (
+    ("polars", "LazyFrame", PolarsQuery),
+    ("duckdb", "DuckDBPyRelation", DuckDBQuery),
+    ("pyarrow.dataset", "Dataset", DatasetQuery),
+    ("dask.dataframe", "DataFrame", DaskSource),
+)
+
+
+def open_source(data: Any) -> Source:
+    """The source of rows for any `data` that a fit accepts."""
+    if (frame := open_frame(data)) is not None:
+        return frame
+    if isinstance(data, Source):
+        return data
+    if _is_path(data):
+        data = [data]
+    if isinstance(data, Sequence) and data and all(map(_is_path, data)):
+        return open_files(data, Parquet(), text_only=False)
+    for module, name, source in _LAZY_TABLES:
+        if is_a(data, module, name):
+            return source(data)
+    if is_a(data, "pyarrow.dataset", "Scanner"):
+        data = data.to_reader()
+    if isinstance(data, pa.RecordBatchReader):
+        return from_reader(data)
+    if hasattr(data, "__array__"):
+        raise DataError(
+            f"A bare {type(data).__name__} has no column names. "
+            "Pass a tuple (X, y), a dict of arrays or a data frame."
+        )
+    if hasattr(data, "__arrow_c_stream__"):
+        return from_reader(pa.RecordBatchReader.from_stream(data))
+    if isinstance(data, Iterable):
+        return from_iterable(data)
+    raise DataError(
+        f"Cannot read data from a {type(data).__name__}. Pass a path, an Arrow table, "
+        "a data frame, a dict of arrays, a tuple (X, y) or an iterable of batches."
+    )
+
+
+def _is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)

@@ -1,0 +1,144 @@
+"""Batches that arrive one after another: lists, generators and Arrow readers."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.columns import first_typed
+from streamreg.sources.frames import open_frame
+from streamreg.sources.memory import HeldBatches, MemorySource
+from streamreg.sources.sizes import PARTITION_ROWS, bundles
+
+_HELD_BYTES = 16 << 20
+_HELD_BATCHES = 256
+_PEEK_ROWS = 1 << 21
+"""How far a stream is read ahead to find the type of a column that starts with nulls."""
+
+
+def already_read() -> DataError:
+    return DataError(
+        "The data was a stream that can be read only once, and this needs another pass. "
+        "Pass the data again (data=...), or save it to a file first."
+    )
+
+
+def held_partitions(batches: Iterable[pa.RecordBatch]) -> Iterator[Partition]:
+    """Consecutive batches, gathered into partitions that are worth a task."""
+
+    def numbered() -> Iterator[Batch]:
+        rows = 0
+        for data in batches:
+            if data.num_rows:
+                yield Batch(data, Position(None, rows))
+                rows += data.num_rows
+
+    def share(batch: Batch) -> float:
+        rows, columns = batch.data.shape
+        return float(
+            max(rows / PARTITION_ROWS, 8 * rows * columns / _HELD_BYTES, 1 / _HELD_BATCHES)
+        )
+
+    return map(HeldBatches, bundles(numbered(), share))
+
+
+class ListSource(Source):
+    """In-memory batches that stay where they are, so they can be read again."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._frames = [_open_item(item) for item in items]
+        self.size = sum(frame.size for frame in self._frames)
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        frames = [frame for frame in self._frames if frame.size] or self._frames
+        return first_typed((frame.schema(named) for frame in frames if frame.names), named)
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        return held_partitions(data for frame in self._frames for data in _read(frame, request))
+
+
+class StreamSource(Source):
+    """An iterable that is read once.
+
+    A producer may refill the same arrays for its next batch, so whatever is still needed is
+    copied before it is asked for another.
+    """
+
+    repeatable = False
+
+    def __init__(self, items: Iterable[Any], schema: pa.Schema | None = None) -> None:
+        self._items = iter(items)
+        self._peeked: deque[Any] = deque()
+        self._declared = schema
+        self._used = False
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        if self._declared is not None:
+            return _open_item(pa.Table.from_batches([], self._declared)).schema(named)
+        if self._used:
+            raise already_read()
+        return first_typed((frame.schema(named) for frame in self._peek()), named)
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        if self._used:
+            raise already_read()
+        self._used = True
+        batches = (data for frame in self._drain() for data in _read(frame, request))
+        return held_partitions(pa.concat_batches([data]) for data in batches)
+
+    def _peek(self) -> Iterator[MemorySource]:
+        rows = seen = 0
+        while rows < _PEEK_ROWS:
+            if seen == len(self._peeked):
+                if self._peeked:
+                    self._peeked[-1] = copy.deepcopy(self._peeked[-1])
+                try:
+                    self._peeked.append(next(self._items))
+                except StopIteration:
+                    return
+            frame = _open_item(self._peeked[seen])
+            seen += 1
+            rows += frame.size
+            if frame.size:
+                yield frame
+
+    def _drain(self) -> Iterator[MemorySource]:
+        while self._peeked:
+            yield _open_item(self._peeked.popleft())
+        yield from map(_open_item, self._items)
+
+
+def from_reader(reader: pa.RecordBatchReader) -> StreamSource:
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from reader
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"Cannot read the Arrow stream: {error}") from error
+
+    return StreamSource(batches(), reader.schema)
+
+
+def from_iterable(items: Iterable[Any]) -> Source:
+    return ListSource(items) if isinstance(items, Sequence) else StreamSource(items)
+
+
+def _open_item(item: Any) -> MemorySource:
+    if (frame := open_frame(item)) is None:
+        raise DataError(
+            "Each batch must be an Arrow table or record batch, a pandas or Polars frame, "
+            f"a dict of arrays or a tuple (X, y), but one is a {type(item).__name__}."
+        )
+    return frame
+
+
+def _read(frame: MemorySource, request: Request) -> Iterator[pa.RecordBatch]:
+    if frame.size:
+        for partition in frame.partitions(request):
+            for batch in partition.batches():
+                yield batch.data
