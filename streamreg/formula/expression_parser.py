@@ -75,7 +75,7 @@ class ExpressionParser(Syntax):
                 return self._arithmetic(node)
             case ast.BoolOp(connective, values):
                 name = "and" if isinstance(connective, ast.And) else "or"
-                return Operation(name, tuple(map(self.expression, values)))
+                return Operation(name, tuple(map(self._condition, values)))
             case ast.Compare():
                 return self._comparisons(node)
             case ast.Call(ast.Name()):
@@ -103,6 +103,13 @@ class ExpressionParser(Syntax):
         if not isinstance(self.expression(node), Literal):
             raise self.error("Expected a list of constants, such as [1, 2].", node)
         return [node]
+
+    def _condition(self, node: ast.expr) -> Expression:
+        expression = self.expression(node)
+        # Taken as true, the 2 of `x == 1 or 2` would let every row through.
+        if isinstance(expression, Literal) and not isinstance(expression.value, bool):
+            raise self.error("Expected a condition. For several values write x in [1, 2].", node)
+        return expression
 
     def _arithmetic(self, node: ast.BinOp) -> Expression:
         symbol, apply = _ARITHMETIC[type(node.op)]

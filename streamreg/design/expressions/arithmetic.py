@@ -1,0 +1,103 @@
+"""Arithmetic and maths functions: exact on integers where the result fits, otherwise float64."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.design.expressions.vectors import Exact, Mask, Numbers, every
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "//": np.floor_divide,
+    "%": np.remainder,
+    "**": np.power,
+    "negative": np.negative,
+    "abs": np.absolute,
+    "log": np.log,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "log10": np.log10,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "sin": np.sin,
+    "cos": np.cos,
+}
+_KEEP_INTEGERS = frozenset({"+", "-", "*", "//", "%", "negative", "abs"})
+_INT64 = np.iinfo(np.int64)
+
+
+def calculate(operator: str, operands: Sequence[Numbers]) -> tuple[Numbers, Mask | None]:
+    """The result, and the rows whose values were outside the operation's domain."""
+    valid = every(*(operand.valid for operand in operands))
+    exact = _on_integers(operator, operands) if operator in _KEEP_INTEGERS else None
+    if exact and _covers(exact.where, valid):
+        return Numbers(exact.integers, valid), None
+    floats, out_of_domain = _on_floats(operator, [operand.floats for operand in operands], valid)
+    if exact and exact.where is not None:
+        floats = np.where(exact.where, exact.integers, floats)
+    return Numbers(floats, valid, exact), out_of_domain
+
+
+def _covers(where: Mask | None, valid: Mask | None) -> bool:
+    return where is None or bool((where if valid is None else where | ~valid).all())
+
+
+def _on_floats(
+    operator: str, inputs: Sequence[NDArray[np.float64]], valid: Mask | None
+) -> tuple[NDArray[np.float64], Mask | None]:
+    result = _UFUNCS[operator](*inputs)
+    if operator == "**":  # IEEE gives NaN ** 0 and 1 ** NaN a value
+        np.copyto(result, np.nan, where=np.isnan(inputs[0]) | np.isnan(inputs[1]))
+    lost = np.isnan(result)
+    if not lost.any():
+        return result, None
+    if valid is not None:
+        lost &= valid
+    for values in inputs:
+        lost &= ~np.isnan(values)
+    # As NaN, inf - inf would pass for a missing value, and the infinity go unreported.
+    for values in inputs:
+        infinite = lost & np.isinf(values)
+        result[infinite] = np.inf
+        lost ^= infinite
+    return result, lost if lost.any() else None
+
+
+def _on_integers(operator: str, operands: Sequence[Numbers]) -> Exact | None:
+    if any(operand.data.dtype == np.float64 and not operand.exact for operand in operands):
+        return None
+    given = [exact for operand in operands if (exact := operand.integers)]
+    inputs = [exact.integers for exact in given]
+    result = _divide(operator, *inputs) if operator in ("//", "%") else _wrap(operator, inputs)
+    return Exact(result.integers, every(result.where, *(exact.where for exact in given)))
+
+
+def _wrap(operator: str, inputs: Sequence[NDArray[Any]]) -> Exact:
+    """Arithmetic modulo 2⁶⁴, which is right wherever the true result fits."""
+    ufunc = _UFUNCS[operator]
+    wrapped = ufunc(*(values.view(np.int64) for values in inputs))
+    if operator == "abs" and inputs[0].dtype == np.uint64:
+        wrapped = inputs[0].view(np.int64)
+    largest = [float(max(-int(v.min(initial=0)), int(v.max(initial=0)))) for v in inputs]
+    if (largest[0] * largest[1] if operator == "*" else sum(largest)) < 2.0**62:
+        return Exact(wrapped, None)
+    # Rounding errors are far smaller than the 2⁶⁴ by which an overflow is off.
+    estimate = ufunc(*(values.astype(np.float64) for values in inputs))
+    return Exact(wrapped, np.abs(estimate - wrapped) < 2.0**62)
+
+
+def _divide(operator: str, left: NDArray[Any], right: NDArray[Any]) -> Exact:
+    ufunc, fits = _UFUNCS[operator], right != 0
+    if left.dtype == right.dtype == np.int64:
+        overflows = (left == _INT64.min) & (right == -1) & (operator == "//")
+        return Exact(ufunc(left, right), fits & ~overflows)
+    # No NumPy integer holds both a uint64 and a negative number; Python's do.
+    common = object if min(left.min(initial=0), right.min(initial=0)) < 0 else np.uint64
+    result = ufunc(left.astype(common), np.where(fits, right, 1).astype(common))
+    fits = fits & (result >= _INT64.min) & (result <= _INT64.max)
+    return Exact(np.where(fits, result, 0).astype(np.int64), fits)
