@@ -1,0 +1,61 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import caching
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Codes = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# No fastmath: it would delete the error terms of double-double sums and the NaN checks.
+# Without Numba's runtime a kernel cannot allocate, and pays no reference count for a view.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()
+
+on_compile: list[Callable[[], None]] = []
+"""Called when a kernel is not in the cache, before the wait for the compiler."""
+
+
+class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's own cache misses edits to the helpers that a kernel takes from other files."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return (*super()._index_key(signature, codegen), _SOURCES)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = super().load_overload(signature, context)
+        if compiled is None:
+            for callback in on_compile:
+                callback()
+        return compiled
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point: called from Python, releases the GIL, and is cached on disk."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = _PackageCache(function)
+    return cast(_Function, dispatcher)
+
+
+def helper(function: _Function) -> _Function:
+    """A function that kernels call."""
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
+
+
+def inline(function: _Function) -> _Function:
+    """A helper so small that a call would cost more than its body."""
+    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -1,0 +1,27 @@
+"""Raw pointers, which unlike array views a helper may return."""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+Pointer = Any
+"""For annotations: a pointer, or where only indexing is needed, a one-dimensional array."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer(_: Any, address: Any, element: Any) -> Any:
+    result = types.CPointer(element.instance_type)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(result))
+
+    return result(types.int64, element), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def start_of(_: Any, array: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), lower

@@ -1,0 +1,103 @@
+"""Cross-products of a tile's columns, a register-sized block at a time.
+
+    sums[i, j] += Σᵣ a[i, r] · b[j, r]   for j ≤ i
+
+Entries just above the diagonal are written too, and mean nothing.
+"""
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.compile import Floats, helper, inline
+from streamreg.kernels.tiles import TILE_ROWS
+from streamreg.kernels.vectors import (
+    HAS_AVX512,
+    LANES,
+    all_pairs,
+    fma,
+    load,
+    load_block,
+    multiply_add,
+    product_error,
+    register_sums,
+    splat,
+    store,
+    store_block,
+    total,
+)
+
+# Blocks fill half of the CPU's registers with sums. An exact sum takes two.
+_HEIGHT = 4 if HAS_AVX512 else 2
+_WIDTH, _EXACT_WIDTH = 4, 2
+_BLOCK_LANES = _HEIGHT * _WIDTH * LANES
+_PANEL = 128  # columns that stay in the second-level cache together
+
+
+@helper
+def inner(a: Floats, b: Floats, count: int) -> float:
+    """a[:count] · b[:count], running on to a whole number of vectors."""
+    sums = splat(0.0, LANES)
+    for r in range(0, count, LANES):
+        sums = multiply_add(load(a, r), load(b, r), sums)
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@inline
+def _add_block(sums: Floats, i: int, j: int, block: dd.Pair, before: dd.Pair) -> None:
+    high, low = dd.add(before, block)
+    store_block(sums[0], i, j, _HEIGHT, high)
+    store_block(sums[1], i, j, _HEIGHT, low)
+
+
+@helper
+def add_products(a: Floats, b: Floats, columns: int, count: int, sums: Floats) -> None:
+    """In float64 over the tile, and in double-double from tile to tile."""
+    for panel in range(0, columns, _PANEL):
+        for i in range(panel, columns, _HEIGHT):
+            for j in range(panel, min(panel + _PANEL, i + _HEIGHT), _WIDTH):
+                block = splat(0.0, _BLOCK_LANES)
+                for r in range(0, count, LANES):
+                    left, right = all_pairs(
+                        load_block(a, i, r, _HEIGHT, LANES), load_block(b, j, r, _WIDTH, LANES)
+                    )
+                    block = multiply_add(left, right, block)
+                high = register_sums(block)
+                before = (
+                    load_block(sums[0], i, j, _HEIGHT, _WIDTH),
+                    load_block(sums[1], i, j, _HEIGHT, _WIDTH),
+                )
+                _add_block(sums, i, j, (high, high * 0.0), before)
+
+
+@inline
+def _exact_operands(tile: Floats, i: int, j: int, r: int) -> dd.Pair:
+    return all_pairs(  # type: ignore[no-any-return]
+        load_block(tile, i, r, _HEIGHT, LANES), load_block(tile, j, r, _EXACT_WIDTH, LANES)
+    )
+
+
+@helper
+def add_exact_products(tile: Floats, columns: int, count: int, sums: Floats) -> None:
+    """With the rounding error of every step kept, in four operations a product.
+
+    Each sum starts from an anchor over twice as large as it can grow (by Cauchy-Schwarz). The
+    step that a rounded sum takes is then an exact difference, and one FMA gives what it missed.
+    """
+    for j in range(columns):
+        store(tile[j], TILE_ROWS, splat(1.5 * np.sqrt(inner(tile[j], tile[j], count)), LANES))
+    for panel in range(0, columns, _PANEL):
+        for i in range(panel, columns, _HEIGHT):
+            for j in range(panel, min(panel + _PANEL, i + _HEIGHT, columns), _EXACT_WIDTH):
+                left, right = _exact_operands(tile, i, j, TILE_ROWS)
+                high = anchor = left * right
+                low = anchor * 0.0
+                for r in range(0, count, LANES):
+                    left, right = _exact_operands(tile, i, j, r)
+                    stepped = fma(left, right, high)
+                    low = low + product_error(left, right, stepped - high)
+                    high = stepped
+                before = (
+                    load_block(sums[0], i, j, _HEIGHT, _EXACT_WIDTH),
+                    load_block(sums[1], i, j, _HEIGHT, _EXACT_WIDTH),
+                )
+                _add_block(sums, i, j, (register_sums(high - anchor), register_sums(low)), before)

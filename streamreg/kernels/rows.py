@@ -1,0 +1,139 @@
+"""Quantities of single rows, from their slots z about the origin of a fit."""
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.cells import VALUE, Sparse, slot_of
+from streamreg.kernels.compile import Floats, helper, kernel
+from streamreg.kernels.products import inner
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
+from streamreg.kernels.vectors import LANES, load_block, multiply_add, splat, store
+
+_WIDE = 4 * LANES  # enough independent sums to hide the latency of an addition
+
+
+@helper
+def _combine(
+    frame: Frame, sparse: Sparse, start: int, count: int, tile: Tile, direction: Floats, first: int
+) -> None:
+    """tile.scratch[-1] = direction · z, for a direction that is zero before slot `first`."""
+    values, result = tile.values[0], tile.scratch[-1]
+    for r in range(0, count, _WIDE):
+        sums = splat(0.0, _WIDE)
+        for j in range(first, len(frame.products)):
+            sums = multiply_add(load_block(values, j, r, 1, _WIDE), direction[j], sums)
+        store(result, r, sums)
+    for e in range(len(sparse.entries)):
+        column = values[sparse.entries[e, VALUE]]
+        for r in range(count):
+            result[r] += direction[slot_of(frame, sparse, e, start + r)] * column[r]
+
+
+@helper
+def _combine_exactly(
+    frame: Frame, sparse: Sparse, start: int, count: int, tile: Tile, directions: Floats, k: int
+) -> None:
+    high, low = tile.scratch[-1], tile.scratch[-2]
+    high[:], low[:] = 0.0, 0.0
+    for j in range(len(frame.products)):
+        dd.add_multiple((high, low), dd.get(directions, k, j), dd.row(tile.values, j), count)
+    for e in range(len(sparse.entries)):
+        for r in range(count):
+            weight = dd.get(directions, k, slot_of(frame, sparse, e, start + r))
+            term = dd.multiply(weight, dd.get(tile.values, sparse.entries[e, VALUE], r))
+            high[r], low[r] = dd.add((high[r], low[r]), term)
+
+
+@kernel
+def project(
+    frame: Frame,
+    sparse: Sparse,
+    origin: Floats,
+    tile: Tile,
+    directions: Floats,
+    exact: bool,
+    out: Floats,
+) -> None:
+    """out[k, r] = directions[k] · z of row r, or NaN if the row is left out."""
+    rows = len(frame.keep)
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(frame, start, count, origin, tile, exact)
+        for k in range(len(out)):
+            if exact:
+                _combine_exactly(frame, sparse, start, count, tile, directions, k)
+            else:
+                _combine(frame, sparse, start, count, tile, directions[0, k], 0)
+            target, roots, result = out[k, start:], tile.values[0, 0], tile.scratch[-1]
+            for r in range(count):
+                # An infinite row must not pass for a missing one.
+                finite = result[r] if result[r] == result[r] else np.inf
+                target[r] = finite if roots[r] else np.nan
+
+
+@kernel
+def quadratic_form(
+    frame: Frame,
+    sparse: Sparse,
+    origin: Floats,
+    tile: Tile,
+    triangle: Floats,
+    among_cells: Floats,
+    out: Floats,
+) -> None:
+    """out[r] = ‖triangle · z‖² + zᵀ · among_cells · z, the last over the sparse slots alone."""
+    rows, entries, values = len(frame.keep), sparse.entries, tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(frame, start, count, origin, tile, False)
+        target, result = out[start : start + count], tile.scratch[-1]
+        target[:] = 0.0
+        for k in range(len(triangle)):
+            _combine(frame, sparse, start, count, tile, triangle[k], k)
+            for r in range(count):
+                target[r] += result[r] * result[r]
+        for e in range(len(entries)):
+            for f in range(len(entries)):
+                left, right = values[entries[e, VALUE]], values[entries[f, VALUE]]
+                for r in range(count):
+                    i, j = slot_of(frame, sparse, e, start + r), slot_of(frame, sparse, f, start + r)
+                    target[r] += among_cells[i, j] * left[r] * right[r]
+
+
+@kernel
+def expand(frame: Frame, sparse: Sparse, origin: Floats, tile: Tile, out: Floats) -> None:
+    """out[j, r] = slot j of row r. Rows of `out` past the dense slots must come zeroed."""
+    rows, columns, values = len(frame.keep), len(frame.products), tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(frame, start, count, origin, tile, False)
+        for j in range(columns):
+            target, column = out[j, start:], values[j]
+            for r in range(count):
+                target[r] = column[r]
+        for e in range(len(sparse.entries) if len(out) > columns else 0):
+            column = values[sparse.entries[e, VALUE]]
+            for r in range(count):
+                out[slot_of(frame, sparse, e, start + r), start + r] = column[r]
+
+
+@kernel
+def cross(
+    frame: Frame, sparse: Sparse, origin: Floats, tile: Tile, vectors: Floats, out: Floats
+) -> None:
+    """out[k] += Σᵣ vectors[k, r] · z of row r"""
+    rows, values = len(frame.keep), tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(frame, start, count, origin, tile, False)
+        for k in range(len(vectors)):
+            vector, source = tile.scratch[-1], vectors[k, start:]
+            vector[:] = 0.0
+            for r in range(count):
+                vector[r] = source[r] if values[0, r] else 0.0
+            for j in range(len(frame.products)):
+                out[k, j] += inner(vector, values[j], count)
+            for e in range(len(sparse.entries)):
+                column = values[sparse.entries[e, VALUE]]
+                for r in range(count):
+                    out[k, slot_of(frame, sparse, e, start + r)] += vector[r] * column[r]

@@ -1,0 +1,168 @@
+"""Copying a cache-sized run of rows into a tile: converted, shifted, weighted and masked.
+
+    tile[j, r] = √weight[r] · (column j of row r − origin[j]), or 0 if row r is left out
+
+Column 0 is the constant 1 and is never shifted, so tile[0] is also the mask.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.columns import (
+    VALIDITY,
+    clear_nulls,
+    convert,
+    has_low_part,
+    is_plain,
+    view,
+)
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline
+from streamreg.kernels.pointers import Pointer, start_of
+from streamreg.kernels.vectors import (
+    LANES,
+    lane,
+    load,
+    multiply_add,
+    round_up,
+    splat,
+    store,
+    total,
+    where_less,
+)
+
+TILE_ROWS = 512
+# The spare vector holds a bound on the column's norm, and keeps columns on different cache sets.
+TILE_STRIDE = TILE_ROWS + 8
+# Rows of `scratch`.
+_ZEROS, _HIGH, _LOW, _FACTOR_HIGH, _FACTOR_LOW = range(5)
+SCRATCH_ROWS = 5
+
+
+class Frame(NamedTuple):
+    """A batch as the kernels see it."""
+
+    inputs: Integers
+    """Where each numeric input is, in the format of `kernels.columns`."""
+    products: Integers
+    """Column j is the product of inputs products[j]; -1 pads the rows."""
+    weights: Floats
+    """Positive, by row; empty for none."""
+    keep: Mask
+    """By row. Kernels clear it where a value is null or NaN."""
+    cells: Codes
+    """By grouping and row: the code of the row's combination of levels."""
+
+
+class Tile(NamedTuple):
+    values: Floats
+    """Double-double, by column and row."""
+    extent: Floats
+    """The least and greatest kept value of each column, before the shift."""
+    scratch: Floats
+
+
+@helper
+def load_tile(frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool) -> bool:
+    """Fill the high parts, and if `exact` the low parts. Returns whether any of those is not 0."""
+    roots = tile.values[0, 0]
+    _load_roots(frame, start, count, roots)
+    has_low, found_nan = False, True
+    # NaNs are rare, so they are looked for only once one has spoilt a column.
+    while found_nan:
+        has_low = found_nan = False
+        for j in range(1, len(frame.products)):
+            source = _column(frame, j, start, count, tile.scratch)
+            checksum = _shift(source, origin[j], count, tile, j, exact)
+            has_low |= checksum != 0
+            if np.isnan(checksum):
+                for r in range(count):
+                    missing = np.isnan(source[0][r]) & (roots[r] != 0)
+                    roots[r] = 0.0 if missing else roots[r]
+                    found_nan |= missing
+    keep = frame.keep[start:]
+    for r in range(count):
+        keep[r] = roots[r] != 0
+    return has_low
+
+
+@helper
+def _load_roots(frame: Frame, start: int, count: int, roots: Floats) -> None:
+    keep = frame.keep[start:]
+    if len(frame.weights):
+        # Rounding a root changes the weight by a relative 2⁻⁵², which no conditioning amplifies.
+        weights = frame.weights[start:]
+        for r in range(count):
+            roots[r] = np.sqrt(weights[r]) if keep[r] else 0.0
+    else:
+        for r in range(count):
+            roots[r] = 1.0 if keep[r] else 0.0
+    for r in range(count, round_up(count, LANES)):
+        roots[r] = 0.0
+    for i in range(len(frame.inputs)):
+        if frame.inputs[i, VALIDITY]:
+            clear_nulls(frame.inputs[i], start, count, roots)
+
+
+@inline
+def _input(column: Integers, start: int, count: int, buffers: dd.Pair, zeros: Pointer) -> dd.Pair:
+    # A ragged end is copied, or a whole vector would read past the buffer.
+    if is_plain(column) and count % LANES == 0:
+        return view(column, start), zeros
+    convert(column, start, count, buffers[0], buffers[1])
+    return buffers[0], buffers[1] if has_low_part(column) else zeros
+
+
+@helper
+def _column(frame: Frame, j: int, start: int, count: int, scratch: Floats) -> dd.Pair:
+    """Column j, with products formed in double-double."""
+    factors, zeros = frame.products[j], start_of(scratch[_ZEROS])
+    if factors[0] < 0:
+        return zeros, zeros
+    high, low = start_of(scratch[_HIGH]), start_of(scratch[_LOW])
+    result = _input(frame.inputs[factors[0]], start, count, (high, low), zeros)
+    for k in range(1, len(factors)):
+        if factors[k] < 0:
+            break
+        buffers = start_of(scratch[_FACTOR_HIGH]), start_of(scratch[_FACTOR_LOW])
+        factor = _input(frame.inputs[factors[k]], start, count, buffers, zeros)
+        for r in range(0, count, LANES):
+            a, b = dd.load_pair(result, r), dd.load_pair(factor, r)
+            product = dd.multiply(a, b)
+            product = dd.normalize(product[0], product[1])
+            # An infinity must stay one: as a NaN it would pass for a missing value.
+            lost = a[0] * a[0] + b[0] * b[0] + np.inf
+            store(high, r, where_less(product[0] * 0.0, 1.0, product[0], lost))
+            store(low, r, product[1])
+        result = high, low
+    return result
+
+
+@helper
+def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact: bool) -> float:
+    """Write column j of the tile. Returns NaN if it holds one, else 0 unless a low part is not."""
+    roots, high, low = tile.values[0, 0], tile.values[0, j], tile.values[1, j]
+    least, greatest = splat(np.inf, LANES), splat(-np.inf, LANES)
+    checksum = zero = splat(0.0, LANES)
+    for r in range(0, count, LANES):
+        root, value = load(roots, r), dd.load_pair(source, r)
+        if exact:
+            shifted = dd.two_sum(value[0], zero - origin)
+            shifted = dd.multiply(dd.two_sum(shifted[0], shifted[1] + value[1]), (root, zero))
+            rest = where_less(zero, root, shifted[1], zero)
+            store(high, r, where_less(zero, root, shifted[0], zero))
+            store(low, r, rest)
+            checksum = checksum + where_less(rest, zero, zero - rest, rest)
+        else:
+            rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
+            store(high, r, rounded)
+            checksum = multiply_add(rounded, zero, checksum)
+        kept = where_less(zero, root, value[0], np.nan)
+        least = where_less(kept, least, kept, least)
+        greatest = where_less(greatest, kept, kept, greatest)
+    lowest, highest = np.inf, -np.inf
+    for i in range(LANES):
+        lowest, highest = min(lowest, lane(least, i)), max(highest, lane(greatest, i))
+    tile.extent[0, j], tile.extent[1, j] = lowest, highest
+    return total(checksum)  # type: ignore[no-any-return]

@@ -1,0 +1,240 @@
+"""SIMD vectors of float64 for kernels, as generic LLVM vectors that suit any CPU.
+
+A vector may be wider than a register. LLVM then keeps it in several, which is how one line of a
+kernel comes to update a whole block of sums.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, overload, register_model
+
+from streamreg.kernels.compile import inline
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+HAS_AVX512 = "+avx512f" in _FEATURES
+LANES = 8 if HAS_AVX512 else 4
+
+Vector = Any
+"""For annotations: a vector, or where the function allows it, a float."""
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"Vector{lanes}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.DoubleType(), vector.lanes))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    order = list(lanes)
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(ir.DoubleType(), 1), None)
+    single = builder.insert_element(empty, scalar, ir.IntType(32)(0))
+    return _shuffle(builder, single, single, [0] * lanes)
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
+    """Type and lower an operation on vectors and floats, with the floats broadcast."""
+    result = next((kind for kind in operands if isinstance(kind, _VectorType)), types.float64)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if isinstance(result, _VectorType):
+            values = [
+                value if kind == result else _splat(builder, value, result.lanes)
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+        return emit(builder, *values)
+
+    return result(*(kind if kind == result else types.float64 for kind in operands)), lower
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *values: Any) -> Any:
+        kind = values[0].type
+        suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
+        signature = ir.FunctionType(kind, [kind] * len(values))
+        function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}")
+        return builder.call(function, values)
+
+    return emit
+
+
+def _define_operator(symbol: Any, instruction: Callable[..., Any]) -> None:
+    operation = intrinsic(lambda _, a, b: _lanewise(instruction, a, b))
+
+    @overload(symbol, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
+    def _(a, b):  # type: ignore[no-untyped-def]
+        if isinstance(a, _VectorType) or isinstance(b, _VectorType):
+            return lambda a, b: operation(a, b)
+        return None
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return intrinsic(prefer_literal=True)(definition)  # type: ignore[no-any-return]
+
+
+@_intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c with one rounding, emulated where the CPU cannot do that."""
+    return _lanewise(_llvm("llvm.fma"), a, b, c)
+
+
+@_intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, with one rounding or two, whichever is faster."""
+    return _lanewise(_llvm("llvm.fmuladd"), a, b, c)
+
+
+@_intrinsic
+def product_error(_: Any, a: Any, b: Any, rounded: Any) -> Any:
+    """a·b − rounded, with one rounding."""
+    fused = _llvm("llvm.fma")
+    return _lanewise(lambda builder, a, b, c: fused(builder, a, b, builder.fneg(c)), a, b, rounded)
+
+
+@_intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where a < b, and `otherwise` elsewhere, NaNs included."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+    return _lanewise(emit, a, b, then, otherwise)
+
+
+@_intrinsic
+def splat(_: Any, value: Any, lanes: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _splat(builder, values[0], lanes.literal_value)
+
+    return _VectorType(lanes.literal_value)(types.float64, lanes), lower
+
+
+@_intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float64(vector, types.intp), lower
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
+    if isinstance(kind, types.CPointer):
+        element = builder.gep(array, index)
+    else:
+        view = context.make_array(kind)(context, builder, array)
+        element = cgutils.get_item_pointer(context, builder, kind, view, index)
+    return builder.bitcast(element, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
+
+
+@_intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """array[start : start + LANES]"""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values[0], values[1:], LANES), align=8)
+
+    return _VectorType(LANES)(array, types.intp), lower
+
+
+@_intrinsic
+def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target = _address(context, builder, array, values[0], values[1:2], vector.lanes)
+        builder.store(values[2], target, align=8)
+
+    return types.void(array, types.intp, vector), lower
+
+
+def _rows(context: Any, builder: Any, kind: Any, values: Any, height: int, width: int) -> Any:
+    matrix, top, left = values[:3]
+    rows = (builder.add(top, top.type(row)) for row in range(height))
+    return [_address(context, builder, kind, matrix, [row, left], width) for row in rows]
+
+
+@_intrinsic
+def load_block(_: Any, matrix: Any, top: Any, left: Any, height: Any, width: Any) -> Any:
+    """matrix[top : top + height, left : left + width].ravel(), for a power-of-two height."""
+    shape = height.literal_value, width.literal_value
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = _rows(context, builder, matrix, values, *shape)
+        parts = [builder.load(row, align=8) for row in rows]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
+    return _VectorType(shape[0] * shape[1])(matrix, types.intp, types.intp, height, width), lower
+
+
+@_intrinsic
+def store_block(_: Any, matrix: Any, top: Any, left: Any, height: Any, block: Any) -> Any:
+    width = block.lanes // height.literal_value
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        rows = _rows(context, builder, matrix, values, height.literal_value, width)
+        for index, row in enumerate(rows):
+            lanes = range(index * width, (index + 1) * width)
+            builder.store(_shuffle(builder, values[4], values[4], lanes), row, align=8)
+
+    return types.void(matrix, types.intp, types.intp, height, block), lower
+
+
+@_intrinsic
+def all_pairs(_: Any, first: Any, second: Any) -> Any:
+    """For registers (a, b) and (c, d), the vectors (a, a, b, b) and (c, d, c, d)."""
+    starts = [(i, j) for i in range(0, first.lanes, LANES) for j in range(0, second.lanes, LANES)]
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sides = [
+            _shuffle(builder, side, side, (pair[k] + i for pair in starts for i in range(LANES)))
+            for k, side in enumerate(values)
+        ]
+        return context.make_tuple(builder, signature.return_type, sides)
+
+    return types.UniTuple(_VectorType(len(starts) * LANES), 2)(first, second), lower
+
+
+@_intrinsic
+def register_sums(_: Any, vector: Any) -> Any:
+    """The sum of each run of LANES lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums = values[0]
+        while sums.type.count > vector.lanes // LANES:
+            even, odd = (_shuffle(builder, sums, sums, range(k, sums.type.count, 2)) for k in (0, 1))
+            sums = builder.fadd(even, odd)
+        return sums
+
+    return _VectorType(vector.lanes // LANES)(vector), lower
+
+
+@inline
+def total(vector: Vector) -> Any:
+    return lane(register_sums(vector), 0)
+
+
+@inline
+def round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple

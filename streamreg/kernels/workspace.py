@@ -1,0 +1,49 @@
+"""The working memory of kernels, made once a thread and width."""
+
+import math
+import threading
+from functools import lru_cache
+
+import numpy as np
+
+from streamreg.kernels.accumulate import CHUNK_VECTORS, Chunk
+from streamreg.kernels.compile import Floats
+from streamreg.kernels.tiles import SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE, Tile
+
+
+def padded(count: int) -> int:
+    """The length that an axis needs for whole vectors and blocks on any CPU."""
+    return -(-count // 8) * 8
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + size].reshape(shape)
+
+
+def _new_tile(columns: int) -> Tile:
+    values = aligned_zeros(2, padded(columns), TILE_STRIDE)
+    return Tile(values, np.zeros((2, columns)), aligned_zeros(SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE))
+
+
+def _new_chunk(columns: int) -> Chunk:
+    size = padded(columns)
+    vectors = np.zeros((CHUNK_VECTORS, columns))
+    return Chunk(aligned_zeros(2, size, size), aligned_zeros(size, size), vectors)
+
+
+def _new_by_row(columns: int) -> Floats:
+    return aligned_zeros(2, TILE_ROWS, padded(columns))
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.tile = lru_cache(maxsize=2)(_new_tile)
+        self.chunk = lru_cache(maxsize=1)(_new_chunk)
+        self.by_row = lru_cache(maxsize=1)(_new_by_row)
+
+
+workspace = _Workspace()
