@@ -1,0 +1,145 @@
+"""streamreg, through each of its doors."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contenders.shared import load, load_batches, read_pandas, written_residuals
+from benchmarks.job import Answer, Job, Timed, named
+
+
+def ols(job: Job, form: str | None = None, cluster: str | None = None, **options: Any) -> Timed:
+    """A fit from the files, or from memory if given a `form`."""
+    import streamreg as sr
+
+    data = job.path if form is None else read_pandas(job) if form == "pandas" else load(job, form)
+    if cluster:
+        options["vcov"] = sr.Cluster(cluster)
+    yield lambda: _answer(sr.ols(job.formula, data, **options), str(options.get("vcov", "")))
+
+
+def on_dask(job: Job, workers: int) -> Timed:
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            local_directory=str(job.scratch),
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield from ols(job, executor=client)
+
+
+def ols_by(job: Job, by: str) -> Timed:
+    import streamreg as sr
+
+    def medians(tidy: Any) -> Answer:
+        estimates = tidy.to_pandas().groupby("term", observed=True)["estimate"].median()
+        return named(estimates.index, estimates, "median ")
+
+    def work() -> Any:
+        tidy = sr.ols_by(job.formula, job.path, by=by).tidy()
+        return lambda: medians(tidy)
+
+    yield work
+
+
+def stream_residuals(job: Job) -> Timed:
+    fit = _fit(job)
+    yield lambda: {"rows": sum(map(len, fit.residuals(columns=["standardized"])))}
+
+
+def write_residuals(job: Job) -> Timed:
+    fit, path = _fit(job), job.scratch / "residuals.parquet"
+
+    def work() -> Any:
+        fit.residuals(columns=["fitted", "residual", "standardized"]).write(path)
+        return lambda: written_residuals(path)
+
+    yield work
+
+
+def with_vcov(job: Job, vcov: str) -> Timed:
+    fit = _fit(job)
+    yield lambda: _answer(fit.with_vcov(vcov), vcov)
+
+
+def diagnose(job: Job) -> Timed:
+    fit = _fit(job)
+    yield lambda: {name: float(test.statistic) for name, test in fit.diagnose().tests.items()}
+
+
+def finalize(job: Job) -> Timed:
+    state = _state(job, [job.path])
+    yield lambda: _answer(state.finalize())
+
+
+def update(job: Job, form: str, size: int) -> Timed:
+    """The one `finalize` is timed too, so that no work can be put off."""
+    batches = load_batches(job, form, size)
+    yield lambda: _answer(_state(job, batches).finalize())
+
+
+def update_by_file(job: Job) -> Timed:
+    files = job.files
+    yield lambda: _answer(_state(job, files).finalize())
+
+
+def merge(job: Job) -> Timed:
+    first, *others = (_state(job, [path]) for path in job.files)
+    yield lambda: _answer(first.merge(*others).finalize())
+
+
+def command(job: Job, flags: Sequence[str] = (), first_run: bool = False) -> Timed:
+    """A whole `streamreg fit`, imports included; on its `first_run`, compilation too."""
+
+    def work() -> Answer:
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=job.scratch)} if first_run else {}
+        arguments = ["-m", "streamreg", "fit", job.formula, str(job.path), "--json"]
+        printed = _python([*arguments, *(flag.format(job.scratch) for flag in flags)], cache)
+        return {row["term"]: row["estimate"] for row in json.loads(printed)["coefficients"]}
+
+    yield work
+
+
+def python(job: Job, arguments: Sequence[str]) -> Timed:
+    def work() -> Answer:
+        _python(arguments, {})
+        return {}
+
+    yield work
+
+
+def _python(arguments: Sequence[str], environment: dict[str, str]) -> bytes:
+    return subprocess.check_output([sys.executable, *arguments], env=os.environ | environment)
+
+
+def _fit(job: Job) -> Any:
+    import streamreg as sr
+
+    return sr.ols(job.formula, job.path)
+
+
+def _state(job: Job, batches: Sequence[Any]) -> Any:
+    import streamreg as sr
+
+    state = sr.Accumulator(job.formula)
+    for batch in batches:
+        state.update(batch)
+    return state
+
+
+def _answer(fit: Any, vcov: str = "") -> Answer:
+    kind = vcov if vcov.startswith("HC") else "clustered" if vcov else "classical"
+    errors = named(fit.names, np.asarray(fit.stderr), f"{kind} error of ")
+    return named(fit.names, fit.coef) | errors | {"rows": fit.nobs}

@@ -1,0 +1,282 @@
+"""Every case, with its targets."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import data_gen
+from benchmarks import rivals
+from benchmarks.case import Case, Data, Entry
+from benchmarks.contenders import ours
+from benchmarks.job import Timed
+from benchmarks.rivals import DUCKDB, FLOOR, PLAIN, POLARS, POLARS_DS, STATSMODELS, TUNED
+from benchmarks.targets import (
+    US,
+    Target,
+    either,
+    faster,
+    growth,
+    memory,
+    memory_within,
+    seconds,
+    time_within,
+)
+
+MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+FLAT = 1.15  # The allowance for noise in "flat" memory and "linear" time.
+
+DENSE, WIDE, TRIPS = Data(data_gen.DENSE), Data(data_gen.WIDE), Data(data_gen.TRIPS)
+MEDIUM = DENSE.but(rows=5_000_000, row_group_size=500_000)
+SMALL = DENSE.but(rows=10_000)
+CSV = replace(DENSE.but(rows=10_000_000), suffix=".csv")
+FILES_1K = replace(DENSE.but(rows=100_000), files=1_000)
+FILES_10K = replace(DENSE.but(rows=1_000_000), files=10_000)
+# A row of dense takes 88 bytes, so this is a quarter more than memory.
+BEYOND_MEMORY = replace(DENSE.but(rows=round(MEMORY_BYTES * 1.25 / 88)), files=16)
+
+CORRELATED: dict[str, Any] = {"correlation": 0.5, "mean": 100.0}
+COLLINEAR: dict[str, Any] = {"collinearity": 1 - 1e-12}
+PEERS = [TUNED, POLARS, POLARS_DS, DUCKDB, PLAIN, STATSMODELS]
+PANEL_PEERS = [rivals.FIXEST, rivals.PYFIXEST, rivals.HDFE_STREAM]
+
+
+def us(
+    label: str = "",
+    contender: Callable[..., Timed] = ours.ols,
+    data: Data | None = None,
+    formula: str | None = None,
+    **options: Any,
+) -> Entry:
+    return Entry(f"{US} {label}".strip(), contender, options, data=data, formula=formula)
+
+
+def beats(times: float, peers: Sequence[Entry], who: str = US) -> Target:
+    return faster(times, *(peer.name for peer in peers), who=who)
+
+
+def dense(name: str, data: Data) -> Case:
+    return Case(name, data, [us(), FLOOR, *PEERS], [beats(2, PEERS), memory(400)])
+
+
+def wide(name: str, data: Data) -> Case:
+    # Polars and DuckDB stay out: they would need a query of 5,000 sums.
+    libraries = [POLARS_DS, PLAIN]
+    targets = [beats(3, libraries), beats(1.5, [TUNED]), memory(600)]
+    return Case(name, data, [us(), FLOOR, TUNED, *libraries], targets)
+
+
+def flat_memory(name: str, data: Data, mb: int) -> Case:
+    rows = data.spec.rows
+    more = us("10x rows", data=data.but(rows=10 * rows))
+    one_group = us("one row group", data=data.but(row_group_size=rows))
+    targets = [memory(mb, entry.name) for entry in (more, one_group)]
+    targets += [memory_within(FLAT, US, entry.name) for entry in (more, one_group)]
+    targets.append(time_within(10 * FLAT, US, more.name))
+    return Case(name, data, [us(), more, one_group], targets)
+
+
+def costs(name: str, data: Data, limits: Sequence[tuple[Entry, float]], mb: int) -> Case:
+    """Further work of ours, each at most some multiple of the plain fit's time."""
+    targets = [time_within(limit, US, entry.name) for entry, limit in limits]
+    targets += [memory(mb, entry.name) for entry, _ in limits]
+    return Case(name, data, [us(), *(entry for entry, _ in limits)], targets)
+
+
+def small_batches(form: str) -> Case:
+    entries = [us("", ours.update), rivals.NUMPY_UPDATE, rivals.SCIKIT_LEARN_SGD, rivals.RIVER]
+    entries = [entry.using(form=form, size=100) for entry in entries]
+    data = DENSE.but(rows=100_000)
+    return Case(f"batches-{form}", data, entries, [beats(1, entries[1:])], per_rows=100)
+
+
+def linear_in_files(name: str, contender: Callable[..., Timed], **options: Any) -> Case:
+    """The time for each file of 100 rows, which is also the cost of one task or state."""
+    more = us("10x files", contender, FILES_10K, **options)
+    entries = [us("", contender, **options), more]
+    return Case(name, FILES_1K, entries, [time_within(FLAT, US, more.name)], per_rows=100)
+
+
+def in_memory(form: str) -> Case:
+    polars_ds = POLARS_DS.using(in_memory=True)
+    targets = [beats(2, [polars_ds]), beats(10, [rivals.SCIKIT_LEARN]), growth(400)]
+    return Case(f"in-{form}", DENSE, [us(form=form), polars_ds, rivals.SCIKIT_LEARN], targets)
+
+
+def shape(name: str, data: Data, peers: Sequence[Entry] = PEERS[:4]) -> Case:
+    return Case(name, data, [us(), us("command", ours.command), FLOOR, *peers], [beats(1, peers)])
+
+
+def predictors(count: int, rows: int) -> Case:
+    data = DENSE.but(predictors=count, rows=rows, row_group_size=rows // 10)
+    return shape(f"predictors-{count}", data, PEERS[:4] if count <= 30 else [TUNED, POLARS_DS])
+
+
+def small_fit(name: str, rows: int, formula: str, **options: Any) -> Case:
+    peer = rivals.STATSMODELS_FORMULA.using(**options)
+    data = SMALL.but(rows=rows, categories=(5,))
+    entries = [us(form="pandas", **options), us("from Parquet", **options), peer]
+    return Case(f"{name}-{rows}", data, entries, [beats(2, [peer])], formula)
+
+
+def small_commands(rows: int) -> Case:
+    entries = [
+        us("", ours.command),
+        rivals.IMPORT_FLOOR,
+        us("categories", ours.command, formula="fare ~ dist + C(pay)"),
+        us("effects", ours.command, formula="fare ~ dist | pay + hour"),
+        us("--vcov", ours.command, flags=["--vcov", "HC3"]),
+        us("--cluster", ours.command, flags=["--cluster", "hour"]),
+        us("--residuals", ours.command, flags=["--residuals", "{}/residuals.parquet"]),
+        us("--report", ours.command, flags=["--report", "{}/report.html"]),
+        us("CSV", ours.command, replace(TRIPS.but(rows=rows), suffix=".csv")),
+    ]
+    return Case(f"command-{rows}", TRIPS.but(rows=rows), entries, [time_within(1.6, FLOOR.name)])
+
+
+SUITES: dict[str, list[Case]] = {
+    "headline": [
+        dense("dense", DENSE),
+        wide("wide", WIDE),
+        Case(
+            "trips",
+            TRIPS,
+            [us(), FLOOR, *PEERS],
+            [either(beats(2, PEERS), time_within(1.2, FLOOR.name)), memory(400)],
+        ),
+    ],
+    "memory": [
+        flat_memory("dense-memory", DENSE, 400),
+        flat_memory("wide-memory", WIDE, 600),
+        flat_memory("trips-memory", TRIPS, 400),
+    ],
+    "larger-than-memory": [
+        Case(
+            "from-disk",
+            BEYOND_MEMORY,
+            [us(), us("residuals", ours.stream_residuals), rivals.DISK_FLOOR],
+            [memory(400), memory(400, f"{US} residuals")],
+            cold=True,
+        )
+    ],
+    "accuracy-cost": [
+        dense("dense-correlated", DENSE.but(**CORRELATED)),
+        wide("wide-correlated", WIDE.but(**CORRELATED)),
+        costs("dense-exact", DENSE, [(us("collinear", data=DENSE.but(**COLLINEAR)), 2.5)], 400),
+        costs("wide-exact", WIDE, [(us("collinear", data=WIDE.but(**COLLINEAR)), 4)], 600),
+        Case("finalize-1000", SMALL.but(predictors=999), [us("", ours.finalize)], [seconds(1)]),
+    ],
+    "models": [
+        Case(
+            "categories",
+            TRIPS,
+            [us(), us("numeric", formula=TRIPS.formula), FLOOR, rivals.GLUM],
+            [time_within(3, f"{US} numeric"), beats(10, [rivals.GLUM]), memory(400)],
+            TRIPS.formula + " + C(pay) + C(hour) + C(zone)",
+        ),
+        costs(
+            "logs", TRIPS, [(us("logs", formula="fare ~ log(dist) + log(mins) + pax"), 1.6)], 400
+        ),
+    ],
+    "second-pass": [
+        costs(
+            "further-passes",
+            DENSE,
+            [
+                (us("residuals", ours.stream_residuals), 1.5),
+                (us("HC1", ours.with_vcov, vcov="HC1"), 1.5),
+                (us("HC3", ours.with_vcov, vcov="HC3"), 2),
+                (us("diagnose", ours.diagnose), 4),
+            ],
+            400,
+        ),
+        Case(
+            "write-residuals",
+            DENSE,
+            [us("", ours.write_residuals), rivals.POLARS_SINK],
+            [beats(1, [rivals.POLARS_SINK]), memory(400)],
+        ),
+    ],
+    "updates": [
+        *map(small_batches, ["arrow", "pandas", "numpy"]),
+        Case("finalize-10", SMALL, [us("", ours.finalize)], [seconds(0.001)]),
+        Case(
+            "workers",
+            DENSE,
+            [us(threads=2), us("1 thread", threads=1), us("on Dask", ours.on_dask, workers=2)],
+            [faster(1.8, f"{US} 1 thread"), time_within(1.3, US, f"{US} on Dask")],
+        ),
+        linear_in_files("many-files", ours.ols),
+        linear_in_files("many-files-on-dask", ours.on_dask, workers=2),
+        linear_in_files("many-states", ours.merge),
+    ],
+    "inputs": [
+        Case(
+            "csv",
+            CSV,
+            [us(), us("0.1x rows", data=CSV.but(rows=1_000_000)), rivals.CSV_FLOOR, POLARS, DUCKDB],
+            [time_within(1.15, FLOOR.name), memory_within(FLAT, f"{US} 0.1x rows")],
+        ),
+        *map(in_memory, ["arrow", "polars", "numpy"]),
+    ],
+    "panels": [
+        Case(
+            "driver-day",
+            TRIPS,
+            [entry.using(cluster="driver") for entry in (us(), *PANEL_PEERS)],
+            [beats(3, PANEL_PEERS[:1]), beats(10, PANEL_PEERS[1:]), memory(700)],
+            TRIPS.formula + " | driver + day",
+            tolerance=1e-5,
+        ),
+        Case(
+            "worker-firm",
+            Data(data_gen.WORKER_FIRM),
+            [us(), *PANEL_PEERS],
+            [beats(1, PANEL_PEERS)],
+            tolerance=1e-5,
+        ),
+        Case(
+            "by-driver",
+            TRIPS,
+            [us("", ours.ols_by, by="driver"), rivals.POLARS_DS_BY.using(by="driver")],
+            [beats(3, [POLARS_DS]), memory_within(0.25, POLARS_DS.name)],
+        ),
+    ],
+    "shapes": [
+        predictors(1, 20_000_000),
+        predictors(3, 12_000_000),
+        predictors(30, 2_000_000),
+        predictors(300, 200_000),
+        predictors(2_000, 50_000),
+        shape("float32", MEDIUM.but(dtype="float32")),
+        shape("integers", MEDIUM.but(dtype="int32")),
+        shape("nulls", MEDIUM.but(gaps=0.3)),
+        shape("sorted", MEDIUM.but(sorted=True)),
+        *(
+            shape(f"codec-{codec}", MEDIUM.but(codec=codec))
+            for codec in ["none", "snappy", "lz4", "zstd", "gzip", "brotli"]
+        ),
+        shape("one-row-group", MEDIUM.but(row_group_size=MEDIUM.spec.rows)),
+        shape("tiny-row-groups", MEDIUM.but(row_group_size=1_000)),
+        shape("tiny-files", replace(MEDIUM, files=5_000)),
+        linear_in_files("long-history", ours.update_by_file),
+    ],
+    "startup": [
+        *(small_fit("small", rows, "y ~ x0 + x1 + x2") for rows in (100, 10_000)),
+        *(small_fit("small-categories", rows, "y ~ x0 + C(g0)") for rows in (100, 10_000)),
+        *(small_fit("small-robust", rows, "y ~ x0 + x1", vcov="HC1") for rows in (100, 10_000)),
+        *map(small_commands, (100, 10_000)),
+        Case(
+            "no-work",
+            SMALL,
+            [
+                us("--help", ours.python, arguments=["-m", "streamreg", "--help"]),
+                us("import", ours.python, arguments=["-c", "import streamreg"]),
+                rivals.IMPORT_FLOOR,
+            ],
+        ),
+        Case("first-run", SMALL, [us("", ours.command, first_run=True)], [seconds(15)]),
+    ],
+}
+
+ON_REQUEST = ["larger-than-memory"]
