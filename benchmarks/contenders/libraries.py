@@ -115,7 +115,7 @@ def hdfe_stream(job: Job, cluster: str | None = None, **method: Any) -> Timed:
     from hdfe_stream import feols_stream
 
     def work() -> Answer:
-        fit = feols_stream(
+        fit: Any = feols_stream(
             job.formula,
             str(job.path),
             job.scratch,
