@@ -13,7 +13,7 @@ from streamreg.sources.base import (
 from streamreg.sources.dask_frames import DaskPartition
 from streamreg.sources.datafile import DataFile
 from streamreg.sources.files import FileSource
-from streamreg.sources.opening import open_source
+from streamreg.sources.opening import csv, open_source
 
 __all__ = [
     "CATEGORY_MARK",
@@ -27,5 +27,6 @@ __all__ = [
     "Request",
     "Source",
     "Use",
+    "csv",
     "open_source",
 ]

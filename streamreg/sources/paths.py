@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 
 from streamreg.errors import DataError
@@ -36,7 +36,9 @@ _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".inprogress
 _NOTES = ("readme", "license", "licence", "notice", "changelog", "makefile", "manifest")
 
 
-def open_files(paths: Iterable[PathName], text_format: Format, text_only: bool) -> FileSource:
+def open_files(
+    paths: Iterable[PathName], text_format: Callable[[], Format], text_only: bool
+) -> FileSource:
     """The data files of `paths`, each once. Those that are text are read with `text_format`."""
     entries: dict[str, tuple[Found, _Kind]] = {}
     empty = []
@@ -55,12 +57,10 @@ def open_files(paths: Iterable[PathName], text_format: Format, text_only: bool) 
             f"The files are of different formats: {kinds}. "
             "Choose one with a pattern such as 'folder/*.parquet'."
         )
-    file_format = {_Kind.PARQUET: Parquet(), _Kind.IPC: Ipc()}.get(
-        next(iter(examples)), text_format
-    )
-    if text_only and file_format is not text_format:
-        kind, path = examples.popitem()
-        raise DataError(f"{path} is {kind.value}, so options for CSV do not apply to it.")
+    kind, example = examples.popitem()
+    if text_only and kind is not _Kind.CSV:
+        raise DataError(f"{example} is {kind.value}, so options for CSV do not apply to it.")
+    file_format = {_Kind.PARQUET: Parquet, _Kind.IPC: Ipc, _Kind.CSV: text_format}[kind]()
     files = [entry.file for entry, _ in entries.values()]
     inner_keys = {key for entry, _ in entries.values() for key in entry.inner_keys}
     return FileSource(files, file_format, HiveKeys.of(files, inner_keys))

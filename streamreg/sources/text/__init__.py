@@ -1,0 +1,1 @@
+"""CSV and its relatives. Arrow parses; this decides where rows end and what cells mean."""

@@ -1,0 +1,105 @@
+"""Cutting a text into blocks of whole rows, which workers can parse on their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from streamreg.errors import DataError
+from streamreg.sources.text.decoding import Text
+from streamreg.sources.text.header import Header, find_header
+from streamreg.sources.text.options import option
+from streamreg.sources.text.rows import Bytes, line_breaks
+
+BLOCK_BYTES = 4 << 20
+MAX_ROW_BYTES = 64 << 20
+_SAMPLE_BYTES = 256 << 10
+
+
+class Tally(NamedTuple):
+    rows: int
+    lines: int
+
+
+Earlier = Callable[[], Tally]
+"""Counts what comes before a block. That may be slow, so it is asked only for a message."""
+
+
+@dataclass(frozen=True)
+class Block:
+    data: Bytes
+    offset: int
+    name: str
+    header: Header
+    earlier: Earlier
+
+    def at_line(self, line: int) -> str:
+        """The place of a line that is counted from 0 within the block."""
+        return f"line {self.earlier().lines + line + 1} of {self.name}"
+
+    def at_offset(self, offset: int) -> str:
+        return self.at_line(len(line_breaks(self.data[:offset])))
+
+    def sample(self) -> Block:
+        """The first few rows."""
+        if len(self.data) <= _SAMPLE_BYTES:
+            return self
+        end = self.header.dialect.last_row_end(self.data, _SAMPLE_BYTES)
+        return replace(self, data=self.data[:end]) if end else self
+
+    def unclosed_quote(self, offset: int) -> DataError:
+        return DataError(
+            f"The quote that opens on {self.at_offset(offset)} is not closed at the end of a cell. "
+            f"If quotes are plain text in this file, pass an empty {option('quote')}."
+        )
+
+
+class Cutter:
+    """The header of a text, and then its blocks."""
+
+    def __init__(self, text: Text, named: Collection[str], size: int = BLOCK_BYTES) -> None:
+        """`size` is a bound on the length of the text, where one is known."""
+        self._text = text
+        head, self._ended = text.extend(bytearray(), min(size + 1, BLOCK_BYTES))
+        self.header = find_header(head, text.name, named, text.options)
+        if self.header.end >= len(head) and not self._ended:
+            raise DataError(f"{text.name} has no header in its first {BLOCK_BYTES >> 20} MiB.")
+        del head[: self.header.end]
+        self._head = head
+
+    def blocks(self, recount: Callable[[int], Tally] | None = None) -> Iterator[Block]:
+        """The blocks, once. With no way to `recount` up to an offset, they are counted now."""
+        header, dialect = self.header, self.header.dialect
+        data, ended, offset = self._head, self._ended, header.end
+        tally = Tally(0, header.lines)
+        while True:
+            earlier = partial(recount, offset) if recount else partial(Tally, *tally)
+            block = Block(data, offset, self._text.name, header, earlier)
+            end = len(data) if ended else dialect.last_row_end(data, len(data))
+            if ended or len(data) - end > MAX_ROW_BYTES:
+                if (opened := dialect.open_quote(data, len(data))) is not None:
+                    raise block.unclosed_quote(opened)
+                if not ended:
+                    place = block.at_offset(end)
+                    raise DataError(f"The row on {place} is over {MAX_ROW_BYTES >> 20} MiB long.")
+                end = _end_of_content(data, dialect.separator)
+            rest = data[end:]
+            del data[end:]
+            if data:
+                yield block
+                if recount is None and not ended:
+                    rows = dialect.rows(data)
+                    tally = Tally(tally.rows + len(rows.starts), tally.lines + rows.line_count)
+            if ended:
+                return
+            offset += end
+            data, ended = self._text.extend(rest, BLOCK_BYTES)
+
+
+def _end_of_content(data: Bytes, separator: bytes) -> int:
+    """The end of the last row that holds anything: spreadsheets save empty ones after it."""
+    end = len(data.rstrip(b" \t\r\n" + separator))
+    breaks = [found for mark in (b"\r", b"\n") if (found := data.find(mark, end)) >= 0]
+    return min(breaks, default=len(data)) if end else 0

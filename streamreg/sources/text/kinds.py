@@ -1,0 +1,138 @@
+"""Deciding from its first cells, and from what it is for, how a column is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamreg.sources.base import Use
+from streamreg.sources.text.cells import (
+    DISTINCT_TEXT,
+    BadCell,
+    Kind,
+    cleaned,
+    count,
+    matching,
+    missing_spellings,
+    refuse,
+)
+from streamreg.sources.text.dates import date_like, given_dates, iso_dates, other_dates
+from streamreg.sources.text.numbers import NumberLabels, Numbers, has_long_integers, number_like
+from streamreg.sources.text.options import Options, option
+
+_BOOLEAN = "(?i:true|false)"
+
+
+@dataclass(frozen=True)
+class Words(Kind):
+    guessed: bool = False
+    """Whether it is text only because its first cells were."""
+
+    @property
+    def type(self) -> pa.DataType:
+        return DISTINCT_TEXT
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        cells = cleaned(cells, missing_spellings(self.options, among_words=True))
+        if self.guessed and (numbers := number_like(cells)).true_count > numbers.false_count:
+            refuse(
+                numbers,
+                "is one of many numbers, though the column starts with words. If those stand for "
+                f"missing values, pass {option('na')}. If it is a category, put it in C().",
+            )
+        return cells.dictionary_encode()
+
+
+@dataclass(frozen=True)
+class Booleans(Kind):
+    @property
+    def type(self) -> pa.DataType:
+        return pa.bool_()
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        cells = self.present(cells)
+        refuse(pc.invert(matching(cells, _BOOLEAN)), f"is not true or false. {self.if_missing()}")
+        return matching(cells, "(?i:true)")
+
+
+@dataclass(frozen=True)
+class Unseen(Kind):
+    """A column that has been empty so far."""
+
+    use: Use
+
+    @property
+    def is_open(self) -> bool:
+        return True
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.assumed().type
+
+    def assumed(self) -> Kind:
+        return Words(self.options) if self.use is Use.LABEL else Numbers(self.options)
+
+    def refined(self, cells: pa.Array) -> Kind:
+        present = self.present(cells).drop_null()
+        if not len(present):
+            return self
+        if self.use is Use.LABEL:
+            return confirmed(_label_kind(present.unique(), self.options), cells)
+        return _value_kind(present, self.use, self.options)
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        return self.assumed().read(cells)
+
+
+def confirmed(kind: Kind, cells: pa.Array) -> Kind:
+    """The kind of a category or id, or text if these cells do not fit it."""
+    if isinstance(kind, Words):
+        return kind
+    distinct = kind.present(cells.unique()).drop_null().unique()
+    try:
+        values = kind.read(distinct)
+    except BadCell:
+        return Words(kind.options)
+    if not isinstance(kind, NumberLabels):
+        return kind
+    # 1 and 1.0 are one number, but 1.1 beside 1.10 shows that they are codes.
+    fractions = values.filter(matching(distinct, ".*[.,]0*[1-9][0-9]*")).drop_null()
+    if len(fractions.unique()) < len(fractions):
+        return Words(kind.options)
+    return NumberLabels(kind.options, whole=values.type == pa.int64())
+
+
+def _label_kind(distinct: pa.Array, options: Options) -> Kind:
+    if not matching(distinct, _BOOLEAN).false_count:
+        return Booleans(options)
+    return given_dates(distinct, options) or iso_dates(distinct, options) or NumberLabels(options)
+
+
+def _value_kind(cells: pa.Array, use: Use, options: Options) -> Kind:
+    distinct = cells.unique()
+
+    def prevails(test: Callable[[pa.Array], pa.Array]) -> bool:
+        """In half the distinct cells or in half of all, so that stray words do not decide."""
+        return any(2 * count(test(some)) >= len(some) for some in (distinct, cells))
+
+    if kind := given_dates(distinct, options):
+        return kind
+    with suppress(pa.ArrowInvalid):
+        return _numbers(distinct, distinct.cast(pa.float64()), options)
+    if prevails(date_like):
+        dates = distinct.filter(date_like(distinct))
+        return iso_dates(dates, options) or other_dates(dates, options)
+    if prevails(number_like):
+        return Numbers(options)
+    if not matching(distinct, _BOOLEAN).false_count:
+        return Booleans(options)
+    return Numbers(options) if use is Use.NUMBER else Words(options, guessed=True)
+
+
+def _numbers(cells: pa.Array, values: pa.Array, options: Options) -> Numbers:
+    exact = has_long_integers(values) and Numbers.integers(cells) is not None
+    return Numbers(options, long_integers=exact)
