@@ -73,6 +73,14 @@ def to_arrow(column: Any, name: str) -> pa.Array:
         ) from error
 
 
+def from_polars(frame: Any) -> pa.RecordBatchReader:
+    import polars
+
+    if wide := [kind for kind in frame.dtypes if str(kind) in ("Int128", "UInt128")]:
+        frame = frame.cast(dict.fromkeys(wide, polars.Decimal(38, 0)))  # Arrow has no such integer.
+    return pa.RecordBatchReader.from_stream(frame)
+
+
 def field_of(column: Any, name: str) -> pa.Field:
     """The field for `column`, from as few of its values as will tell."""
     if isinstance(column, np.ndarray) and (kind := _number_type(column.dtype)) is not None:

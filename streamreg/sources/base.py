@@ -46,6 +46,7 @@ class Position:
 
     file: str | None
     rows_before: int
+    """Subclasses may count this from a later point than the file's start, so ask `row`."""
 
     def row(self, index: int) -> int:
         """The number, from 1, of the batch's row `index` among the data rows of its file."""

@@ -66,6 +66,12 @@ class Store:
         account = "" if path.partition("/")[0] == host else f"{host.rpartition('@')[2]}/"
         return cls(filesystem, f"{scheme}://{account}"), path
 
+    def files_in(self, folder: str, recursive: bool) -> list[Any]:
+        from pyarrow import fs
+
+        selector = fs.FileSelector(folder, allow_not_found=True, recursive=recursive)
+        return [info for info in self.filesystem.get_file_info(selector) if info.is_file]
+
     def stamp(self, uri: str) -> tuple[int, int] | None:
         with reading(uri):
             info = self.filesystem.get_file_info(uri.removeprefix(self.prefix))

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from streamreg.sources.base import Batch, Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, first_typed, model_schema, select_from
-from streamreg.sources.datafile import DataFile, Store, is_uri, reading
+from streamreg.sources.datafile import DataFile, is_uri, reading
 from streamreg.sources.hive import HiveKeys
 from streamreg.sources.sizes import bundles
 
@@ -79,28 +79,35 @@ class FileSource(Source):
         self.size = sum(file.size for file in self.files)
         self._format = file_format
         self._keys = keys
+        self._stores = {
+            "/".join(file.path.split("/")[:3]) + "/": file.store
+            for file in self.files
+            if file.store
+        }
 
     def only(self, files: Iterable[DataFile]) -> FileSource:
         """Some of the files, read in the same way."""
-        return FileSource(files, self._format, self._keys)
+        subset = FileSource(files, self._format, self._keys)
+        subset._stores = self._stores
+        return subset
 
     def exists(self, path: str) -> bool:
-        """Whether a `DataFile.path` still exists. A URI is asked with this source's credentials."""
+        """Whether a `DataFile.path` still exists.
+
+        A URI is only ever put to a store that this source was opened on, since its endpoint and
+        keys are not part of the path. One that belongs elsewhere is taken to exist.
+        """
         if not is_uri(path):
             return os.path.exists(path)
-        stores = (file.store for file in self.files)
-        known = next((store for store in stores if store and path.startswith(store.prefix)), None)
-        return (known or Store.of(path)[0]).stamp(path) is not None
+        store = next((store for root, store in self._stores.items() if path.startswith(root)), None)
+        return store is None or store.stamp(path) is not None
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
-        file_format = self._format.settled(self.files, named)
-
-        def schema_of(file: DataFile) -> pa.Schema:
-            with reading(file.path):
-                stored = file_format.schema(file, named)
-            return model_schema(self._keys.added_to(stored, file), named, file.path)
-
-        return first_typed(map(schema_of, self.files), named)
+        stored = self._stored_schemas(self._format.settled(self.files, named), named)
+        return first_typed(
+            (model_schema(self._keys.added_to(s, file), named, file.path) for file, s in stored),
+            named,
+        )
 
     def partitions(self, request: Request) -> Iterator[Partition]:
         self._require_unchanged()
@@ -119,14 +126,23 @@ class FileSource(Source):
                     with reading(file.path):
                         yield from file_format.partitions(file, scan)
 
+    def _stored_schemas(
+        self, file_format: Format, named: Mapping[str, Use]
+    ) -> Iterator[tuple[DataFile, pa.Schema]]:
+        for file in self.files:
+            with reading(file.path):
+                stored = file_format.schema(file, named)
+            if stored.names:  # Some writers give an empty file no columns either.
+                yield file, stored
+
     def _matching_files(self, file_format: Format, scan: Scan) -> Iterable[DataFile]:
         """The files that the filter does not rule out by their folders alone."""
         request, may_match = scan.request, scan.request.may_match
-        if may_match is None or not self._keys.fields or not self.files:
+        if may_match is None or not self._keys.fields:
             return self.files
-        first = self.files[0]
-        with reading(first.path):
-            projection = scan.projection(first, file_format.schema(first, request.columns))
+        if (first := next(self._stored_schemas(file_format, request.columns), None)) is None:
+            return ()
+        projection = scan.projection(*first)
         names = {
             stored: name
             for name, stored in zip(request.columns, projection.selection.stored, strict=True)
@@ -141,7 +157,7 @@ class FileSource(Source):
         return filter(matches, self.files)
 
     def _require_unchanged(self) -> None:
-        if any(file.store for file in self.files):
+        if self._stores:
             with ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
                 list(pool.map(DataFile.require_unchanged, self.files))
         else:

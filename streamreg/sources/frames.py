@@ -29,7 +29,7 @@ def open_frame(data: Any) -> MemorySource | None:
     if isinstance(data, pa.RecordBatch | pa.Table):
         return ArrowSource(data)
     if isinstance(data, tuple):
-        return _from_pair(*data) if len(data) == 2 and _is_response(data[1]) else None
+        return _from_pair(*data) if len(data) == 2 and _is_pair(*data) else None
     if is_a(data, "pandas", "DataFrame"):
         return from_pandas(data)
     if isinstance(data, Mapping):
@@ -81,13 +81,15 @@ def _from_pair(predictors: Any, response: Any) -> MemorySource:
     return MatrixSource(matrix if matrix.ndim == 2 else matrix[:, None], response)
 
 
-def _is_response(data: Any) -> bool:
-    """Whether the second of a pair is the y of `(X, y)`, and not a second batch or path."""
-    if isinstance(data, np.ndarray):
-        return not data.dtype.names
-    if hasattr(data, "columns"):
-        return data.shape[1:] == (1,) and not isinstance(data, pa.RecordBatch | pa.Table)
-    return isinstance(data, list | range) or hasattr(data, "__array__")
+def _is_pair(first: Any, second: Any) -> bool:
+    """Whether a tuple is `(X, y)`, and not two batches or two paths."""
+    if isinstance(second, np.ndarray):
+        return not second.dtype.names
+    if isinstance(second, pa.RecordBatch | pa.Table):
+        return False
+    if hasattr(second, "columns"):
+        return len(second.columns) == 1 and second.columns[0] not in getattr(first, "columns", ())
+    return isinstance(second, list | range) or hasattr(second, "__array__")
 
 
 def _as_array(data: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.sources.arrays import field_of, from_numpy, record_batch, to_arrow
+from streamreg.sources.arrays import field_of, from_numpy, from_polars, record_batch, to_arrow
 from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
@@ -108,7 +108,7 @@ class PolarsSource(MemorySource):
         self.names = frame.columns
 
     def stored_schema(self) -> pa.Schema:
-        return pa.table(self._frame.clear()).schema
+        return from_polars(self._frame.clear()).schema
 
     def cutter(self, columns: list[str]) -> Cutter:
         frame = self._frame[columns]
@@ -116,7 +116,7 @@ class PolarsSource(MemorySource):
         def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
             if not columns:
                 return [record_batch([], [], stop - start)]
-            return list(pa.RecordBatchReader.from_stream(frame.slice(start, stop - start)))
+            return list(from_polars(frame.slice(start, stop - start)))
 
         return cut
 

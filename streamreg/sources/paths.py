@@ -11,7 +11,7 @@ from streamreg.sources.datafile import public
 from streamreg.sources.files import FileSource, Format
 from streamreg.sources.hive import HiveKeys
 from streamreg.sources.ipc import FILE_MAGIC, STREAM_MAGIC, Ipc
-from streamreg.sources.listing import Found, find
+from streamreg.sources.listing import Finder, Found
 from streamreg.sources.parquet import Parquet
 
 PathName = str | os.PathLike[str]
@@ -42,8 +42,9 @@ def open_files(
     """The data files of `paths`, each once. Those that are text are read with `text_format`."""
     entries: dict[str, tuple[Found, _Kind]] = {}
     empty = []
+    finder = Finder()
     for path in paths:
-        for entry, kind in _data_files(os.fspath(path), text_only):
+        for entry, kind in _data_files(finder, os.fspath(path), text_only):
             if entry.file.size:
                 entries.setdefault(entry.file.path, (entry, kind))
             else:
@@ -66,9 +67,9 @@ def open_files(
     return FileSource(files, file_format, HiveKeys.of(files, inner_keys))
 
 
-def _data_files(path: str, text_only: bool) -> list[tuple[Found, _Kind]]:
+def _data_files(finder: Finder, path: str, text_only: bool) -> list[tuple[Found, _Kind]]:
     """Every file that was named, and those in folders that look like data."""
-    found = [(entry, _kind(entry)) for entry in find(path) if not _is_clutter(entry)]
+    found = [(entry, _kind(entry)) for entry in finder.find(path) if not _is_clutter(entry)]
     if text_only and any(kind is _Kind.CSV for _, kind in found):
         found = [(e, kind) for e, kind in found if kind is _Kind.CSV or not e.in_folder]
     # Beside files that are surely data, a .txt file is a note. Alone, such files are the data.

@@ -44,8 +44,8 @@ def matching_row_groups(
 
 
 def _extremes(statistics: Any, kind: pa.DataType) -> tuple[Any, Any] | None:
-    """Bounds that hold for every row. They say nothing of nulls, so there must be none."""
-    if statistics is None or not statistics.has_min_max or statistics.null_count != 0:
+    """Bounds on the values that are neither null nor NaN."""
+    if statistics is None or not statistics.has_min_max:
         return None
     if pa.types.is_dictionary(kind):
         if kind.ordered:

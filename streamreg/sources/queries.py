@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.errors import DataError
+from streamreg.sources.arrays import from_polars
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, model_schema, select_from
 from streamreg.sources.sizes import batch_rows
@@ -59,7 +61,7 @@ class PolarsQuery(_Query):
     label = "Polars lazy frame"
 
     def _describe(self) -> pa.Schema:
-        return pa.table(self._query.collect_schema().to_frame()).schema
+        return from_polars(self._query.collect_schema().to_frame()).schema
 
     def _run(self, columns: list[str], rows: int) -> Iterable[pa.RecordBatch]:
         import polars
@@ -67,7 +69,7 @@ class PolarsQuery(_Query):
         # By position, because Polars reads some names as patterns.
         chosen = polars.nth([self._stored.get_field_index(name) for name in columns])
         for frame in self._query.select(chosen).collect_batches(chunk_size=rows):
-            yield from pa.RecordBatchReader.from_stream(frame.rechunk())
+            yield from from_polars(frame.rechunk())
 
 
 class DuckDBQuery(_Query):
@@ -88,15 +90,25 @@ class DatasetQuery(_Query):
         return self._query.schema
 
     def _run(self, columns: list[str], rows: int) -> Iterable[pa.RecordBatch]:
-        import pyarrow.dataset as ds
-
-        options = None
-        if isinstance(getattr(self._query, "format", None), ds.ParquetFileFormat):
-            options = self._query.format.default_fragment_scan_options
+        # On several threads, Arrow's scanner runs ahead of its reader without bound.
         yield from self._query.to_batches(
             columns=columns,
             batch_size=rows,
-            batch_readahead=2,
+            batch_readahead=1,
             fragment_readahead=1,
-            fragment_scan_options=options,
+            fragment_scan_options=self._unbuffered(),
+            use_threads=False,
         )
+
+    def _unbuffered(self) -> Any:
+        """Options that keep Arrow from fetching a whole Parquet file's columns at once."""
+        import pyarrow.dataset as ds
+
+        file_format = getattr(self._query, "format", None)
+        if not isinstance(file_format, ds.ParquetFileFormat):
+            return None
+        options = file_format.default_fragment_scan_options
+        if getattr(options, "parquet_decryption_config", None) is None:  # A copy would lose it.
+            options = copy.copy(options)
+            options.pre_buffer = False
+        return options

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from streamreg.errors import DataError
+from streamreg.sources.columns import loose
 from streamreg.sources.text.decoding import Text
 from streamreg.sources.text.header import Header, find_header
-from streamreg.sources.text.options import option
+from streamreg.sources.text.options import Options, option
 from streamreg.sources.text.rows import Bytes, line_breaks
 
 BLOCK_BYTES = 4 << 20
@@ -88,6 +90,8 @@ class Cutter:
             rest = data[end:]
             del data[end:]
             if data:
+                if ended:
+                    _require_no_totals(block, self._text.options)
                 yield block
                 if recount is None and not ended:
                     rows = dialect.rows(data)
@@ -103,3 +107,18 @@ def _end_of_content(data: Bytes, separator: bytes) -> int:
     end = len(data.rstrip(b" \t\r\n" + separator))
     breaks = [found for mark in (b"\r", b"\n") if (found := data.find(mark, end)) >= 0]
     return min(breaks, default=len(data)) if end else 0
+
+
+def _require_no_totals(last: Block, options: Options) -> None:
+    """A spreadsheet's row of totals would pass for one enormous observation."""
+    data, header = last.data, last.header
+    start = header.dialect.last_row_end(data, len(data))
+    separator = re.escape(header.dialect.separator)
+    found = re.compile(rb'(?i) *"?((?:grand )?totals?|sum):?"? *' + separator).match(data, start)
+    is_category = loose(header.names[0]) in map(loose, options.text)
+    if found and start and not is_category and data.find(found[0], 0, start) < 0:
+        raise DataError(
+            f"The last row, on {last.at_offset(start)}, starts with {found[1].decode()!r} and "
+            f"seems to hold totals. Remove it, or if it is data, name its first column in "
+            f"{option('text')}."
+        )

@@ -18,7 +18,7 @@ from streamreg.sources.text.rows import Bytes, Dialect
 MAX_COLUMNS = 100_000
 MAX_TITLE_LINES = 1000
 _SEPARATORS = ";\t|,"
-_CHECKED_BYTES = 1024
+_COMPARED_ROWS = 8
 
 
 class Header(NamedTuple):
@@ -35,7 +35,7 @@ class _Evidence(NamedTuple):
 
     names_found: int
     heads_a_table: bool
-    fits_next_row: bool
+    fits_next_rows: bool
     mostly_filled: bool
 
 
@@ -51,8 +51,8 @@ def find_header(head: Bytes, name: str, named: Collection[str], options: Options
             records = _records(lines.after(number), separator, options.quote)
             cells, taken = next(records, ([], 0))
             if filled := sum(map(bool, cells)):
-                following = next((row for row, _ in records if any(row)), cells)
-                fits = len(following) == len(cells)
+                following = islice((row for row, _ in records if any(row)), _COMPARED_ROWS)
+                fits = all(len(row) == len(cells) for row in following)
                 found = len(wanted.intersection(map(loose, cells)))
                 evidence = _Evidence(found, fits and len(cells) > 1, fits, 2 * filled >= len(cells))
                 candidates.append((evidence, cells, separator, number + taken))
@@ -79,9 +79,9 @@ class _Lines:
 
     def __init__(self, head: Bytes, skipped: int, name: str, options: Options) -> None:
         self._not_text = wrong_encoding(name, options)
-        if head.find(b"\0", 0, _CHECKED_BYTES) >= 0:
+        if b"\0" in head[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
             raise self._not_text
-        self._unread = io.TextIOWrapper(io.BytesIO(head[skipped:]), "utf-8", newline="")
+        self._unread = io.TextIOWrapper(io.BytesIO(memoryview(head)[skipped:]), "utf-8", newline="")
         self._read: list[str] = []
 
     def after(self, number: int) -> Iterator[str]:

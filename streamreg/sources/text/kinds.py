@@ -81,7 +81,8 @@ class Unseen(Kind):
         if not len(present):
             return self
         if self.use is Use.LABEL:
-            return confirmed(_label_kind(present.unique(), self.options), cells)
+            distinct = present.unique()
+            return confirmed(_label_kind(distinct, self.options), distinct)
         return _value_kind(present, self.use, self.options)
 
     def read(self, cells: pa.Array) -> pa.Array:
@@ -92,7 +93,7 @@ def confirmed(kind: Kind, cells: pa.Array) -> Kind:
     """The kind of a category or id, or text if these cells do not fit it."""
     if isinstance(kind, Words):
         return kind
-    distinct = kind.present(cells.unique()).drop_null().unique()
+    distinct = kind.present(cells).drop_null().unique()
     try:
         values = kind.read(distinct)
     except BadCell:

@@ -22,7 +22,7 @@ from streamreg.sources.text.cells import (
 )
 from streamreg.sources.text.decoding import wrong_encoding
 from streamreg.sources.text.options import Options
-from streamreg.sources.text.rows import Bytes, Dialect, line_breaks
+from streamreg.sources.text.rows import Bytes, Dialect
 
 _TEXT_TYPES = (pa.string(), DISTINCT_TEXT)
 _SHOWN_CHARACTERS = 60
@@ -91,6 +91,15 @@ def texts(block: Block, positions: Iterable[int], options: Options) -> dict[int,
         raise wrong_encoding(f"The row on {_at_row(block, bad.index)}", options) from None
 
 
+def distinct_texts(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
+    """The same as dictionaries."""
+    types = dict.fromkeys(positions, DISTINCT_TEXT)
+    try:
+        return _parse(block.data, block.header.dialect, types, options)
+    except pa.ArrowInvalid:
+        return {place: c.dictionary_encode() for place, c in texts(block, types, options).items()}
+
+
 def raw_columns(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
     types = dict.fromkeys(positions, pa.binary())
     try:
@@ -154,7 +163,8 @@ def _without_blank_lines(block: Block) -> Bytes:
 def _require_no_stray_quote(block: Block, rows: int) -> None:
     dialect, data = block.header.dialect, block.data
     if dialect.has_quotes(data):
-        lines = len(line_breaks(data)) + (data[-1] not in b"\r\n")
+        line_end = ord("\n" if b"\n" in data else "\r")
+        lines = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == line_end) + 1
         if lines > rows and (stray := dialect.stray_quote(data)) is not None:
             raise block.unclosed_quote(stray)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from streamreg.sources.text.decoding import Text
 from streamreg.sources.text.header import Header
 from streamreg.sources.text.options import Options
 from streamreg.sources.text.parsing import BlockParser
-from streamreg.sources.text.survey import LABEL_SURVEY_BYTES, parser_for, survey, text_schema
+from streamreg.sources.text.survey import LABEL_SURVEY_BYTES, Survey, parser_for, text_schema
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,14 @@ def _partitions(
         yield _BlockPartition(block, parser, projection, len(block.data))
 
 
-@dataclass(frozen=True)
 class Csv(Format):
-    options: Options
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    def __init__(self, options: Options, kinds: Mapping[str, Kind] | None = None) -> None:
+        self.options = options
+        self.kinds = kinds or {}
+        self._survey = Survey(options)
 
     def settled(self, files: Sequence[DataFile], named: Mapping[str, Use]) -> Format:
-        return Csv(self.options, survey(self._blocks(files, tuple(named)), named, self.options))
+        return Csv(self.options, self._survey.kinds(self._blocks(files, tuple(named)), named))
 
     def schema(self, file: DataFile, named: Mapping[str, Use]) -> pa.Schema:
         with _opened(file, tuple(named), self.options) as (header, blocks, _):
@@ -115,6 +116,7 @@ class CsvStream(Source):
         self._raw = raw
         self._name = name
         self._options = options
+        self._survey = Survey(options)
         self._header: Header | None = None
         self._unread: Iterator[Block] = iter(())
         self._peeked: list[Block] = []
@@ -122,25 +124,25 @@ class CsvStream(Source):
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
         with reading(self._name):
-            header, kinds = self._survey(named)
+            header, kinds = self._look(named)
             first = next(self._peek(), None)
             stored = text_schema(header, first, kinds, self._options, self._name)
         return model_schema(stored, named, self._name)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
         with reading(self._name):
-            header, kinds = self._survey(request.columns)
+            header, kinds = self._look(request.columns)
         self._used = True
         project = partial(Scan(request, HiveKeys(())).projection, DataFile(self._name, 0, 0))
         return _partitions(header, self._drain(), kinds, project, self._options)
 
-    def _survey(self, named: Mapping[str, Use]) -> tuple[Header, dict[str, Kind]]:
+    def _look(self, named: Mapping[str, Use]) -> tuple[Header, dict[str, Kind]]:
         if self._used:
             raise already_read()
         if self._header is None:
             cutter = Cutter(Text(self._raw, self._name, self._options), named)
             self._header, self._unread = cutter.header, cutter.blocks()
-        return self._header, survey(self._peek(), named, self._options)
+        return self._header, self._survey.kinds(self._peek(), named)
 
     def _peek(self) -> Iterator[Block]:
         for index in range(LABEL_SURVEY_BYTES // BLOCK_BYTES):
@@ -163,7 +165,8 @@ def _opened(
 ) -> Iterator[tuple[Header, Iterator[Block], Text]]:
     with reading(file.path), file.open() as raw:
         text = Text(raw, file.path, options)
-        cutter = Cutter(text, named, file.size if text.is_raw else BLOCK_BYTES)
+        own = set(named).difference(key for key, _ in file.keys)
+        cutter = Cutter(text, own, file.size if text.is_raw else BLOCK_BYTES)
         # Positions outlive their batches, so they must not keep a downloaded file alive.
         recount = partial(_recount, replace(file, contents=None), named, options, cutter.header)
         yield cutter.header, cutter.blocks(None if counting else recount), text

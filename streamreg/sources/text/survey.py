@@ -17,7 +17,7 @@ from streamreg.sources.text.header import Header
 from streamreg.sources.text.kinds import Unseen, Words, confirmed
 from streamreg.sources.text.numbers import Numbers, decimal_votes
 from streamreg.sources.text.options import Options
-from streamreg.sources.text.parsing import BlockParser, raw_columns, texts
+from streamreg.sources.text.parsing import BlockParser, distinct_texts, raw_columns, texts
 
 LABEL_SURVEY_BYTES = 64 << 20
 """How far a category of plain numbers is searched for a code such as 007."""
@@ -32,29 +32,51 @@ def positions(header: Header, named: Iterable[str], where: str) -> dict[str, int
     return {name: position_of[match] for name, match in zip(present, stored, strict=True)}
 
 
-def survey(blocks: Iterable[Block], named: Mapping[str, Use], options: Options) -> dict[str, Kind]:
-    """The kinds of the named columns, from as few blocks as will settle them."""
-    kinds = {name: _first_kind(name, use, options) for name, use in named.items()}
-    pending = list(named)
-    seen = 0
+class Survey:
+    """Decides the kinds of columns, each once, so that every pass reads them alike."""
 
-    def is_pending(name: str) -> bool:
-        may_be_text = named[name] is Use.LABEL and not isinstance(kinds[name], Words)
-        return kinds[name].is_open or (may_be_text and seen < LABEL_SURVEY_BYTES)
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._decided: dict[tuple[str, Use], Kind] = {}
 
-    for block in blocks:
-        places = positions(block.header, named, block.name)
-        sample = block if seen else block.sample()
-        for part in [block] if sample is block else [sample, block]:
-            pending = [name for name in pending if name in places and is_pending(name)]
-            columns = texts(part, [places[name] for name in pending], options) if pending else {}
-            for name in pending:
-                kind, cells = kinds[name], columns[places[name]]
-                kinds[name] = kind.refined(cells) if kind.is_open else confirmed(kind, cells)
-        seen += len(block.data)
-        if not any(map(is_pending, pending)):
-            break
-    return {name: k.assumed() if isinstance(k, Unseen) else k for name, k in kinds.items()}
+    def kinds(self, blocks: Iterable[Block], named: Mapping[str, Use]) -> dict[str, Kind]:
+        """The kinds of the named columns, from as few blocks as will settle them."""
+        kinds = {
+            name: self._decided.get((name, use)) or _first_kind(name, use, self._options)
+            for name, use in named.items()
+        }
+        if new := {name: use for name, use in named.items() if (name, use) not in self._decided}:
+            seen = self._refine(kinds, new, blocks)
+            kinds = {name: k.assumed() if isinstance(k, Unseen) else k for name, k in kinds.items()}
+            if seen:
+                self._decided |= {(name, use): kinds[name] for name, use in new.items()}
+        return kinds
+
+    def _refine(
+        self, kinds: dict[str, Kind], new: Mapping[str, Use], blocks: Iterable[Block]
+    ) -> int:
+        pending = list(new)
+        seen = 0
+
+        def is_pending(name: str) -> bool:
+            may_be_text = new[name] is Use.LABEL and not isinstance(kinds[name], Words)
+            return kinds[name].is_open or (may_be_text and seen < LABEL_SURVEY_BYTES)
+
+        for block in blocks:
+            places = positions(block.header, kinds, block.name)
+            sample = block if seen else block.sample()
+            for part in [block] if sample is block else [sample, block]:
+                if pending := [name for name in pending if name in places and is_pending(name)]:
+                    columns = distinct_texts(part, map(places.__getitem__, pending), self._options)
+                for name in pending:
+                    kind, cells = kinds[name], columns[places[name]]
+                    kinds[name] = (
+                        kind.refined(cells) if kind.is_open else confirmed(kind, cells.dictionary)
+                    )
+            seen += len(block.data)
+            if not any(map(is_pending, pending)):
+                break
+        return seen
 
 
 def text_schema(
