@@ -1,1 +1,57 @@
-"""Streaming, out-of-core linear regression."""
+"""Streaming, out-of-core linear regression.
+
+>>> import streamreg as sr
+>>> fit = sr.ols("fare ~ dist + mins + C(zone)", "trips/")
+>>> fit["dist"].estimate
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamreg.errors import StreamregError
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from streamreg.api.accumulator import Accumulator
+    from streamreg.api.fit import Fit
+    from streamreg.api.ols import ols
+    from streamreg.api.rows import Rows
+    from streamreg.api.window import Window
+    from streamreg.inference.vcov import Cluster, NeweyWest
+    from streamreg.sources import csv
+
+# Each name is imported on first use, so that importing the package loads no compiler.
+_HOMES = {
+    "Accumulator": "api.accumulator",
+    "Cluster": "inference.vcov",
+    "Fit": "api.fit",
+    "NeweyWest": "inference.vcov",
+    "Rows": "api.rows",
+    "Window": "api.window",
+    "csv": "sources",
+    "ols": "api.ols",
+}
+
+__all__ = [
+    "Accumulator",
+    "Cluster",
+    "Fit",
+    "NeweyWest",
+    "Rows",
+    "StreamregError",
+    "Window",
+    "csv",
+    "ols",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamreg' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"streamreg.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -24,6 +24,24 @@ class StateError(StreamregError, ValueError):
     """A state that cannot be opened, merged or updated."""
 
 
+class OutputError(StreamregError, OSError):
+    """A result that cannot be written."""
+
+
+class MissingExtraError(StreamregError, ImportError):
+    """A feature whose optional dependency is not installed."""
+
+    def __init__(self, extra: str) -> None:
+        self.extra = extra
+        super().__init__(extra)
+
+    def __str__(self) -> str:
+        return (
+            f"This needs streamreg's {self.extra!r} extra. "
+            f"In streamreg's source folder, run: pip install '.[{self.extra}]'"
+        )
+
+
 class UnknownNameError(StreamregError, KeyError):
     """A column, term or option that does not exist."""
 

@@ -84,6 +84,13 @@ class Model:
         return tuple(dict.fromkeys(c for f in self.factors for c in f.expression.columns))
 
     @cached_property
+    def essence(self) -> object:
+        """Equal for models that differ only in the order of their terms."""
+        parts = (self.terms, self.effects, self.endogenous, self.instruments)
+        terms = [{frozenset(term.factors) for term in part} for part in parts]
+        return self.response, self.intercept, set(self.offsets), terms
+
+    @cached_property
     def pending(self) -> tuple[Pending, ...]:
         """What the next pass can find. Constants that depend on these come in a later round."""
         return tuple(dict.fromkeys(need for f in self.factors for need in pending_in(f)))
@@ -108,6 +115,11 @@ class Model:
             return replace(FactorParser(tokenize(definition)).factor(), name=factor.name)
 
         return parse(saved["formula"]).expand(())._with_factors(restore)
+
+    def within(self, other: Model) -> Model:
+        """The same model with the other's factors, and so its constants, where names match."""
+        by_name = {factor.name: factor for factor in other.factors}
+        return self._with_factors(lambda factor: by_name.get(factor.name, factor))
 
     def _with_factors(self, change: Callable[[Factor], Factor]) -> Model:
         changed = {factor: change(factor) for factor in self.factors}

@@ -1,6 +1,8 @@
 """How kernels are compiled and cached."""
 
+import functools
 import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,8 +28,12 @@ _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()
 
-on_compile: list[Callable[[], None]] = []
-"""Called when a kernel is not in the cache, before the wait for the compiler."""
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("streamreg").warning(
+        "streamreg is compiling kernels for this CPU. That takes a few seconds, and happens once."
+    )
 
 
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
@@ -39,8 +45,7 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = super().load_overload(signature, context)
         if compiled is None:
-            for callback in on_compile:
-                callback()
+            _announce_compiling()
         return compiled
 
 

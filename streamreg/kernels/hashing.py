@@ -74,7 +74,9 @@ def look_up(
 
 
 @kernel
-def recall(address: int, wide: bool, keep: Mask, memo: Codes, codes: Codes, missed: Integers) -> int:
+def recall(
+    address: int, wide: bool, keep: Mask, memo: Codes, codes: Codes, missed: Integers
+) -> int:
     """codes[r] = memo[index of row r], for int32 or `wide` int64 indices; 0 if r is left out.
 
     Returns how many rows it noted in `missed`: the first with each index that is UNSEEN in the

@@ -60,6 +60,11 @@ def move(sums: Floats, slots: Integers, origin: Floats, target: Floats) -> None:
         origin[j] = target[j]
 
 
+@kernel
+def move_sums(sums: Floats, slots: Integers, origin: Floats, target: Floats) -> None:
+    move(sums, slots, origin, target)
+
+
 @inline
 def _mean_and_variance(sums: Floats, origin: Floats, j: int) -> dd.Pair:
     offset = sums[0, j, 0] / sums[0, 0, 0]
@@ -103,3 +108,11 @@ def merge_sums(
         for j in range(i + 1):
             row, column = max(places[i], places[j]), min(places[i], places[j])
             dd.put(sums, row, column, dd.add(dd.get(sums, row, column), dd.get(other, i, j)))
+
+
+@kernel
+def scale_sums(sums: Floats, factor: float) -> None:
+    for i in range(sums.shape[1]):
+        for j in range(sums.shape[2]):
+            high, low = dd.multiply(dd.get(sums, i, j), (factor, 0.0))
+            dd.put(sums, i, j, dd.normalize(high, low))

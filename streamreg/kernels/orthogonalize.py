@@ -5,62 +5,59 @@ vᵀ·sums·w. Working with directions, and not with a matrix of their products,
 origin cancels once and is never squared.
 """
 
-import numpy as np
-
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, kernel
 
-ARITHMETIC_NOISE = 2.0**-45  # relative to a norm: the root of the sums' own relative error
-_BLOCK = 16  # columns that share one read of each earlier column
+BLOCK = 16  # columns that share one read of each earlier column
 
 
 @kernel
 def orthogonalize(
     sums: Floats,
+    noise_of_slots: Floats,
     directions: Floats,
     lengths: Integers,
     rounding: Floats,
     regressors: int,
+    first: int,
     images: Floats,
     coefficients: Floats,
     squares: Floats,
 ) -> None:
-    """Replace each direction by its residual on the earlier ones among the first `regressors`.
+    """Replace a BLOCK of directions by their residuals on the earlier of the first `regressors`.
 
     On return, residual k is Σᵢ coefficients[k, i] · column i, its sum of squares is squares[k],
     and images[k] is sums · residual k. A residual no larger than noise gets a square of zero and
     explains nothing. rounding[k] is the norm of the error with which column k was stored, and
     directions up to k are zero from lengths[k] on.
     """
-    count = len(lengths)
-    for first in range(0, count, _BLOCK):
-        last = min(first + _BLOCK, count)
-        for i in range(last):
-            if i >= first:
-                coefficients[0, i, i] = 1.0
-                direction = dd.row(directions, i)
-                for j in range(sums.shape[1]):
-                    dd.put(images, i, j, dd.dot(dd.row(sums, j), direction, lengths[i]))
-                square = dd.dot(direction, dd.row(images, i), lengths[i])
-                noise = 0.0
-                for j in range(lengths[i]):
-                    noise += ARITHMETIC_NOISE * abs(directions[0, i, j]) * np.sqrt(sums[0, j, j])
-                for j in range(i + 1 if i < regressors else 0):
-                    noise += abs(coefficients[0, i, j]) * rounding[j]
-                dd.put(squares, 0, i, square if square[0] > noise * noise else (0.0, 0.0))
-            if i >= regressors or squares[0, 0, i] == 0:
-                continue
-            for k in range(max(first, i + 1), last):
-                shared = dd.dot(dd.row(directions, k), dd.row(images, i), lengths[k])
-                step = dd.negative(dd.divide(shared, dd.get(squares, 0, i)))
-                dd.add_multiple(dd.row(directions, k), step, dd.row(directions, i), lengths[i])
-                dd.add_multiple(dd.row(coefficients, k), step, dd.row(coefficients, i), i + 1)
+    last = min(first + BLOCK, len(lengths))
+    for i in range(last):
+        if i >= first:
+            coefficients[0, i, i] = 1.0
+            direction = dd.row(directions, i)
+            for j in range(sums.shape[1]):
+                dd.put(images, i, j, dd.dot(dd.row(sums, j), direction, lengths[i]))
+            square = dd.dot(direction, dd.row(images, i), lengths[i])
+            noise = 0.0
+            for j in range(lengths[i]):
+                noise += abs(directions[0, i, j]) * noise_of_slots[j]
+            for j in range(i + 1 if i < regressors else 0):
+                noise += abs(coefficients[0, i, j]) * rounding[j]
+            dd.put(squares, 0, i, square if square[0] > noise * noise else (0.0, 0.0))
+        if i >= regressors or squares[0, 0, i] == 0:
+            continue
+        for k in range(max(first, i + 1), last):
+            shared = dd.dot(dd.row(directions, k), dd.row(images, i), lengths[k])
+            step = dd.negative(dd.divide(shared, dd.get(squares, 0, i)))
+            dd.add_multiple(dd.row(directions, k), step, dd.row(directions, i), lengths[i])
+            dd.add_multiple(dd.row(coefficients, k), step, dd.row(coefficients, i), i + 1)
 
 
 @kernel
 def multiply_transposed(a: Floats, b: Floats, out: Floats) -> None:
     """out = a · bᵀ"""
-    for first in range(0, a.shape[1], _BLOCK):
+    for first in range(0, a.shape[1], BLOCK):
         for j in range(b.shape[1]):
-            for i in range(first, min(first + _BLOCK, a.shape[1])):
+            for i in range(first, min(first + BLOCK, a.shape[1])):
                 dd.put(out, i, j, dd.dot(dd.row(a, i), dd.row(b, j), a.shape[2]))

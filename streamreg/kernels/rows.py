@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cells import VALUE, Sparse, slot_of
-from streamreg.kernels.compile import Floats, helper, kernel
+from streamreg.kernels.compile import Codes, Floats, helper, kernel
 from streamreg.kernels.products import inner
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
 from streamreg.kernels.vectors import LANES, load_block, multiply_add, splat, store
@@ -96,7 +96,10 @@ def quadratic_form(
             for f in range(len(entries)):
                 left, right = values[entries[e, VALUE]], values[entries[f, VALUE]]
                 for r in range(count):
-                    i, j = slot_of(frame, sparse, e, start + r), slot_of(frame, sparse, f, start + r)
+                    i, j = (
+                        slot_of(frame, sparse, e, start + r),
+                        slot_of(frame, sparse, f, start + r),
+                    )
                     target[r] += among_cells[i, j] * left[r] * right[r]
 
 
@@ -137,3 +140,27 @@ def cross(
                 column = values[sparse.entries[e, VALUE]]
                 for r in range(count):
                     out[k, slot_of(frame, sparse, e, start + r)] += vector[r] * column[r]
+
+
+@kernel
+def cross_by_group(
+    frame: Frame,
+    sparse: Sparse,
+    origin: Floats,
+    tile: Tile,
+    vector: Floats,
+    groups: Codes,
+    out: Floats,
+) -> None:
+    """out[groups[r]] += vector[r] · z of row r"""
+    rows, values = len(frame.keep), tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(frame, start, count, origin, tile, False)
+        for r in range(count):
+            factor, sums = vector[start + r] if values[0, r] else 0.0, out[groups[start + r]]
+            for j in range(len(frame.products)):
+                sums[j] += factor * values[j, r]
+            for e in range(len(sparse.entries)):
+                value = values[sparse.entries[e, VALUE], r]
+                sums[slot_of(frame, sparse, e, start + r)] += factor * value

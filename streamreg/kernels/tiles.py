@@ -64,7 +64,9 @@ class Tile(NamedTuple):
 
 
 @helper
-def load_tile(frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool) -> bool:
+def load_tile(
+    frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
+) -> bool:
     """Fill the high parts, and if `exact` the low parts. Returns whether any of those is not 0."""
     roots = tile.values[0, 0]
     _load_roots(frame, start, count, roots)

@@ -152,7 +152,9 @@ def load(_: Any, array: Any, start: Any) -> Any:
     """array[start : start + LANES]"""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values[0], values[1:], LANES), align=8)
+        return builder.load(
+            _address(context, builder, array, values[0], values[1:], LANES), align=8
+        )
 
     return _VectorType(LANES)(array, types.intp), lower
 
@@ -223,7 +225,9 @@ def register_sums(_: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums = values[0]
         while sums.type.count > vector.lanes // LANES:
-            even, odd = (_shuffle(builder, sums, sums, range(k, sums.type.count, 2)) for k in (0, 1))
+            even, odd = (
+                _shuffle(builder, sums, sums, range(k, sums.type.count, 2)) for k in (0, 1)
+            )
             sums = builder.fadd(even, odd)
         return sums
 

@@ -26,7 +26,7 @@ def aligned_zeros(*shape: int) -> Floats:
 
 def _new_tile(columns: int) -> Tile:
     values = aligned_zeros(2, padded(columns), TILE_STRIDE)
-    return Tile(values, np.zeros((2, columns)), aligned_zeros(SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE))
+    return Tile(values, np.zeros((2, columns)), aligned_zeros(SCRATCH_ROWS, TILE_STRIDE))
 
 
 def _new_chunk(columns: int) -> Chunk:

@@ -63,6 +63,10 @@ class Format(ABC):
         """This format, with whatever it must decide once for all of `files`."""
         return self
 
+    def settings(self) -> str:
+        """The options that change what is read."""
+        return ""
+
     @abstractmethod
     def schema(self, file: DataFile, named: Mapping[str, Use]) -> pa.Schema:
         """All the columns of the file, under its own names."""
@@ -102,15 +106,20 @@ class FileSource(Source):
         store = next((store for root, store in self._stores.items() if path.startswith(root)), None)
         return store is None or store.stamp(path) is not None
 
+    def identity(self) -> list[object]:
+        """JSON that is the same only for the same files, unchanged and read in the same way."""
+        return [self._format.settings(), [(f.path, f.size, f.mtime_ns) for f in self.files]]
+
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
-        stored = self._stored_schemas(self._format.settled(self.files, named), named)
-        return first_typed(
-            (model_schema(self._keys.added_to(s, file), named, file.path) for file, s in stored),
-            named,
-        )
+        return first_typed(self.schemas(named), named)
+
+    def schemas(self, named: Mapping[str, Use]) -> Iterator[pa.Schema]:
+        """What `schema` would be for each file alone."""
+        for file, stored in self._stored_schemas(self._format.settled(self.files, named), named):
+            yield model_schema(self._keys.added_to(stored, file), named, file.path)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        self._require_unchanged()
+        self.require_unchanged()
         return self._partitions(request)
 
     def _partitions(self, request: Request) -> Iterator[Partition]:
@@ -156,7 +165,7 @@ class FileSource(Source):
 
         return filter(matches, self.files)
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         if self._stores:
             with ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
                 list(pool.map(DataFile.require_unchanged, self.files))

@@ -3,7 +3,6 @@
 That copies nothing, and keeps clear of the pyarrow calls that import pandas.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,13 +34,13 @@ def from_arrow(array: pa.Array) -> Vector:
     dtype, types = array.type, pa.types
     if types.is_null(dtype) or 0 < len(array) == array.null_count:
         return MISSING
-    valid = _bits(array, 0) if array.null_count else None
+    valid = bits(array, 0) if array.null_count else None
     if types.is_dictionary(dtype):
         return _from_dictionary(array, valid)
     if types.is_boolean(dtype):
-        return Numbers(_bits(array, 1), valid)
+        return Numbers(bits(array, 1), valid)
     if types.is_floating(dtype):
-        return Numbers(_view(array, f"f{dtype.byte_width}").astype(np.float64, copy=False), valid)
+        return Numbers(view(array, f"f{dtype.byte_width}").astype(np.float64, copy=False), valid)
     if types.is_integer(dtype):
         return Numbers(_integers(array), valid)
     if types.is_decimal(dtype):
@@ -65,24 +64,13 @@ def to_arrow(numbers: Numbers, length: int) -> pa.Array:
     return pa.Array.from_buffers(dtype, length, [validity, buffer(numbers.data)])
 
 
-def string_array(strings: Sequence[str]) -> pa.Array:
-    encoded = [string.encode(errors="replace") for string in strings]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
-
-
-def booleans(array: pa.Array) -> Mask:
-    return _bits(array, 1)
-
-
-def _view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
+def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
-def _bits(array: pa.Array, buffer: int) -> Mask:
+def bits(array: pa.Array, buffer: int) -> Mask:
     if not len(array):
         return np.empty(0, bool)
     byte, bit = divmod(array.offset, 8)
@@ -92,7 +80,7 @@ def _bits(array: pa.Array, buffer: int) -> Mask:
 
 def _integers(array: pa.Array) -> NDArray[Any]:
     letter = "u" if pa.types.is_unsigned_integer(array.type) else "i"
-    data = _view(array, f"{letter}{array.type.byte_width}")
+    data = view(array, f"{letter}{array.type.byte_width}")
     return data if data.itemsize == 8 else data.astype(np.int64)
 
 
@@ -119,7 +107,7 @@ def _from_dictionary(array: pa.Array, valid: Mask | None) -> Vector:
 def _from_decimals(array: pa.Array, valid: Mask | None) -> Numbers:
     """Each value's nearest float, so that `price == 19.99` holds. Arrow's cast can miss it."""
     width, scale = array.type.byte_width, array.type.scale
-    words = _view(array, (f"i{min(width, 8)}", (max(width // 8, 1),)))
+    words = view(array, (f"i{min(width, 8)}", (max(width // 8, 1),)))
     unscaled = words[:, 0].astype(np.int64)
     unsafe = (words[:, 1:] != (unscaled >> 63)[:, None]).any(axis=1)
     if scale:
@@ -127,7 +115,7 @@ def _from_decimals(array: pa.Array, valid: Mask | None) -> Numbers:
     if valid is not None:
         unsafe &= valid
     if unsafe.any() or not 0 <= scale <= _LARGEST_EXACT_POWER_OF_TEN:
-        return Numbers(_view(array.cast(pa.string()).cast(pa.float64()), np.float64), valid)
+        return Numbers(view(array.cast(pa.string()).cast(pa.float64()), np.float64), valid)
     return Numbers(unscaled / 10.0**scale if scale else unscaled, valid)
 
 

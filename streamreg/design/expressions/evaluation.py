@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamreg.design.expressions import logic, times
 from streamreg.design.expressions.arithmetic import calculate
-from streamreg.design.expressions.arrow import from_arrow, string_array, to_arrow
+from streamreg.design.expressions.arrow import from_arrow, to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
     Mask,
@@ -34,6 +34,7 @@ from streamreg.formula.expression import (
     Literal,
     Operation,
 )
+from streamreg.sources.arrays import text_array
 
 
 class Evaluated(NamedTuple):
@@ -138,7 +139,7 @@ class _Evaluation:
 
 def _constant(value: Constant) -> Vector:
     if isinstance(value, str):
-        return Texts(string_array([value]), constant=value)
+        return Texts(text_array([value]), constant=value)
     if isinstance(value, bool | float) or not -(2**63) <= value < 2**64:
         return Numbers(np.array([value], bool if isinstance(value, bool) else np.float64))
     return Numbers(np.array([value], np.int64 if value < 2**63 else np.uint64))

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.arrow import booleans, string_array, to_arrow
+from streamreg.design.expressions.arrow import bits, to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
     Mask,
@@ -21,6 +21,7 @@ from streamreg.design.expressions.vectors import (
     every,
     present,
 )
+from streamreg.sources.arrays import text_array
 
 # Arrow's functions have the same names.
 _UFUNCS: dict[str, np.ufunc] = {
@@ -63,7 +64,7 @@ def is_in(vector: Vector, members: Sequence[Vector]) -> Numbers:
     if isinstance(vector, Texts) and len(strings) == len(members):
         import pyarrow.compute as pc
 
-        found = pc.is_in(vector.strings, value_set=string_array(strings))
+        found = pc.is_in(vector.strings, value_set=text_array(strings))
         return Numbers(_by_row(found, vector), vector.valid)
     if isinstance(vector, Numbers) and not vector.exact and members:
         dtypes = (
@@ -118,12 +119,12 @@ def _compare_texts(function: str, left: Texts, right: Texts) -> Mask:
         return _by_row(pc.call_function(function, [left.strings, right.strings[0]]), left)
     if left.constant is not None:
         return _by_row(pc.call_function(function, [left.strings[0], right.strings]), right)
-    return booleans(pc.call_function(function, [_decoded(left), _decoded(right)]))
+    return bits(pc.call_function(function, [_decoded(left), _decoded(right)]), 1)
 
 
 def _by_row(answers: pa.Array, texts: Texts) -> Mask:
     """Spreads one answer for each string of a dictionary over the rows."""
-    return booleans(answers) if texts.codes is None else booleans(answers)[texts.codes]
+    return bits(answers, 1) if texts.codes is None else bits(answers, 1)[texts.codes]
 
 
 def _decoded(texts: Texts) -> pa.Array:

@@ -83,6 +83,9 @@ class Csv(Format):
         self.kinds = kinds or {}
         self._survey = Survey(options)
 
+    def settings(self) -> str:
+        return repr(self.options)
+
     def settled(self, files: Sequence[DataFile], named: Mapping[str, Use]) -> Format:
         return Csv(self.options, self._survey.kinds(self._blocks(files, tuple(named)), named))
 

@@ -1,0 +1,3 @@
+from streamreg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The public names, and the choice of which passes to run."""

@@ -1,0 +1,153 @@
+"""A model that is updated as data arrives, and merged across partitions."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+from typing import Any, Self
+
+from streamreg.api.fit import Fit
+from streamreg.api.states import absorbed, empty_state, finalized, load_tree, problem_of
+from streamreg.atomic import PathLike
+from streamreg.errors import ModelError, StateError
+from streamreg.execution.runner import Runner
+from streamreg.inference.association import Correlation, correlation
+from streamreg.inference.columns import Columns
+from streamreg.kernels.compile import Floats
+from streamreg.statistics.archive import write_archive
+from streamreg.statistics.state import State
+
+KIND = "accumulator"
+
+
+class Accumulator:
+    """The sufficient statistics of a regression: XᵀX, Xᵀy, yᵀy and n.
+
+    Its size follows the model and not the rows. Threads may share one.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        *,
+        weights: str | None = None,
+        freq_weights: str | None = None,
+        where: str | None = None,
+    ) -> None:
+        self.__setstate__(empty_state(formula, weights, freq_weights, where))
+
+    def __getstate__(self) -> State:
+        with self._lock:
+            return self._state
+
+    def __setstate__(self, state: State) -> None:
+        self._state, self._lock = state, threading.RLock()
+
+    @classmethod
+    def _of(cls, state: State) -> Self:
+        result = cls.__new__(cls)
+        result.__setstate__(state)
+        return result
+
+    def update(
+        self,
+        data: Any,
+        *,
+        threads: int | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Add any data that `ols` takes: all of it, or after an error none.
+
+        Files that were counted before are skipped. Data in memory always counts.
+        """
+        with self._lock:
+            state = self._state
+            part, ledger = absorbed(state, data, Runner(threads, executor, progress))
+            self._state = replace(state.merged([part]), ledger=ledger)
+        return self
+
+    def merge(self, *others: Accumulator) -> Self:
+        """A new accumulator of all their rows."""
+        for other in others:
+            if not isinstance(other, Accumulator):
+                raise StateError(f"Only accumulators merge, and this is a {type(other).__name__}.")
+        return self._of(self.__getstate__().merged(other.__getstate__() for other in others))
+
+    def __add__(self, other: Accumulator) -> Self:
+        return self.merge(other) if isinstance(other, Accumulator) else NotImplemented
+
+    def __radd__(self, other: int) -> Self:
+        return self.merge() if other == 0 else NotImplemented  # `sum` starts from 0
+
+    def discount(self, factor: float) -> Self:
+        """A new accumulator in which every row so far weighs `factor` times as much."""
+        if not (hasattr(factor, "__float__") and 0 < factor <= 1):
+            raise ModelError(f"The factor must be above 0 and at most 1, not {factor!r}.")
+        state = self.__getstate__()
+        if state.moments is None:
+            return self._of(state)
+        moments = state.moments.copy()
+        moments.discount(float(factor))
+        return self._of(replace(state, moments=moments))
+
+    def finalize(self, formula: str | None = None) -> Fit:
+        """The fit of the rows so far; with `formula`, that of a sub-model on the same rows."""
+        return finalized(self.__getstate__(), formula)
+
+    def correlation(self) -> Correlation:
+        """Pearson's r among the numeric columns, with tests."""
+        return correlation(problem_of(self.__getstate__()))
+
+    def save(self, path: PathLike) -> None:
+        """Replace the file atomically, and wait until it is on disk."""
+        write_archive(path, KIND, self.__getstate__().snapshot())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return cls._of(load_tree(path, KIND, State.restored))
+
+    @property
+    def formula(self) -> str:
+        return self._state.formula.text
+
+    @property
+    def files(self) -> list[str]:
+        """The files that have been counted."""
+        return sorted(record.path for record in self._state.ledger)
+
+    @property
+    def n(self) -> int:
+        """The observations so far."""
+        moments = self._state.moments
+        return moments.counts.nobs if moments else 0
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns()[0].names)
+
+    @property
+    def xtx(self) -> Floats:
+        """XᵀWX, rounded to float64. The state itself holds more digits, about another origin."""
+        return self._products(0, 0)
+
+    @property
+    def xty(self) -> Floats:
+        return self._products(0, 1)[:, 0]
+
+    @property
+    def yty(self) -> float:
+        return float(self._products(1, 1)[0, 0])
+
+    def _columns(self) -> tuple[Columns, Columns]:
+        problem = problem_of(self.__getstate__())
+        catalogue = problem.catalogue()
+        return catalogue.regressors(problem.model), catalogue.outcome(problem.model)
+
+    def _products(self, first: int, second: int) -> Floats:
+        with self._lock:
+            columns, geometry = self._columns(), problem_of(self._state).geometry()
+        return geometry.gram(columns[first].directions, columns[second].directions).copy()
+
+    def __repr__(self) -> str:
+        return f"<Accumulator of {self.formula}{self._state.rules}: {self.n:,} observations>"

@@ -1,0 +1,174 @@
+"""The result of a regression."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.api.passes import first_pass, require_supported, robust_covariance
+from streamreg.api.rows import Rows, kept_schema
+from streamreg.errors import DataError
+from streamreg.execution.runner import Runner
+from streamreg.inference import anova, association, hypotheses, row_results
+from streamreg.inference.estimates import Coefficient, Covariance, Estimates
+from streamreg.inference.hypotheses import TestResult
+from streamreg.inference.sandwich import MissingIds
+from streamreg.inference.solution import Problem
+from streamreg.inference.tables import table_of
+from streamreg.inference.vcov import Vcov, checked
+from streamreg.kernels.compile import Floats
+from streamreg.reporting.summary import Summary, summarize
+from streamreg.sources import FileSource, Source, open_source
+from streamreg.sources.streams import already_read
+
+_SCALARS = (
+    *("formula", "vcov_type", "nobs", "n_dropped", "df_model", "df_resid", "df_tests", "aliased"),
+    *("sse", "sst", "sigma", "sigma2_mle", "r2", "adj_r2", "fvalue", "f_pvalue"),
+    *("loglik", "aic", "bic"),
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Estimates):
+    """A fitted model. It never changes, and holds no rows.
+
+    Arrays follow the order of `names`, and `fit["x"]` gives one term's row of the summary. The
+    methods that take `data` make another pass; by default, over the data that was fitted.
+    """
+
+    _source: Source | None
+    _runner: Runner
+
+    @classmethod
+    def of(cls, problem: Problem, source: Source | None, runner: Runner) -> Fit:
+        return cls(problem, problem.solve(), Covariance(), source, runner)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Text that also shows as a table in a notebook."""
+        return summarize(self, level)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def tidy(self) -> pa.Table:
+        """A row for each term: its estimate, standard error, test and 95% interval."""
+        numbers = dict(zip(Coefficient._fields[1:], self._table.T, strict=True))
+        return table_of(term=self.names, **numbers)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the summary, with None for numbers that JSON cannot hold."""
+
+        def strict(value: Any) -> Any:
+            return None if isinstance(value, float) and not math.isfinite(value) else value
+
+        rows = [self[name]._asdict() for name in self.names]
+        scalars = {name: strict(getattr(self, name)) for name in _SCALARS}
+        return {**scalars, "coefficients": [{k: strict(v) for k, v in r.items()} for r in rows]}
+
+    def t_test(self, term: str, value: float = 0, alternative: str = "two-sided") -> TestResult:
+        """Whether a coefficient differs from `value`, or is "less" or "greater"."""
+        return hypotheses.t_test(self, term, value, alternative)
+
+    def wald(self, equations: str) -> TestResult:
+        """The F-test of linear hypotheses, such as "x1 = x2, x3 = 0"."""
+        return hypotheses.wald(self, equations)
+
+    def anova(self, *others: Fit, type: int | str = 1) -> pa.Table:
+        """Sums of squares by term, of type 1 (sequential) or 2; or between this and nested fits."""
+        return anova.between([self, *others]) if others else anova.by_term(self, type)
+
+    def vif(self) -> pa.Table:
+        """The variance inflation factor of each column."""
+        return association.variance_inflation(self)
+
+    @property
+    def standardized_coef(self) -> Floats:
+        """Standard deviations of the response for one of each term."""
+        return association.standardized_coefficients(self)
+
+    def correlation(self) -> association.Correlation:
+        """Pearson's r among the model's numeric columns, on the fitted rows, with tests."""
+        return association.correlation(self._problem)
+
+    def residuals(
+        self, data: Any = None, columns: Iterable[str] | None = None, keep: Iterable[str] = ()
+    ) -> Rows:
+        """`fitted`, `residual` and `standardized`, after the input columns named in `keep`.
+
+        `columns` chooses among those and `leverage`, `studentized`, `studentized_external`,
+        `cooks_distance` and `dffits`.
+        """
+        source = self._open(data)
+        chosen = [columns] if isinstance(columns, str) else columns
+        names = row_results.DEFAULT_RESIDUALS if chosen is None else tuple(dict.fromkeys(chosen))
+        kept, offered = self._kept(source, keep), row_results.RESIDUALS
+        return Rows(self, source, self._runner, offered, names, kept, _claims_fitted=data is None)
+
+    def predict(
+        self,
+        data: Any,
+        interval: str | None = None,
+        level: float = 0.95,
+        keep: Iterable[str] = (),
+        flag_extrapolation: bool = False,
+    ) -> Rows:
+        """`fitted`, with `lower` and `upper` for a "confidence" or "prediction" interval.
+
+        `flag_extrapolation` adds `extrapolated`: whether a predictor is outside its fitted range.
+        """
+        results: dict[str, row_results.RowResult] = {"fitted": row_results.fitted}
+        if interval is not None:
+            results |= row_results.interval_bounds(self, interval, level)
+        if flag_extrapolation:
+            results["extrapolated"] = row_results.Extrapolation(self)
+        source = self._open(data)
+        kept = self._kept(source, keep)
+        return Rows(self, source, self._runner, results, tuple(results), kept, _predicting=True)
+
+    def with_vcov(self, vcov: Vcov, data: Any = None) -> Fit:
+        """The same fit with other standard errors.
+
+        If some rows have no cluster id, the model is fitted again without them.
+        """
+        vcov, spec = checked(vcov), self._problem.moments.layout.spec
+        if vcov == "classical" or self.df_resid <= 0:
+            return replace(self, _covariance=Covariance())
+        require_supported(vcov, self._problem.model, spec.rules)
+        source = self._open(data)
+        try:
+            covariance = robust_covariance(self, vcov, source, self._runner)
+        except MissingIds as missing:
+            moments = first_pass(spec.requiring(missing.columns), source, self._runner)
+            return Fit.of(Problem(self._problem.model, moments), source, self._runner).with_vcov(
+                vcov
+            )
+        return replace(self, _covariance=covariance, _source=self._source or source)
+
+    def _open(self, data: Any) -> Source:
+        if data is not None:
+            return open_source(data)
+        if self._source is None:
+            raise DataError(
+                "This needs another pass, and a fit from a state or a pickle does not have its "
+                "rows. Pass the data again (data=...)."
+            )
+        if not self._source.repeatable:
+            raise already_read()
+        return self._source
+
+    def _kept(self, source: Source, keep: Iterable[str]) -> pa.Schema:
+        return kept_schema(source, keep, self._problem.moments.layout.spec.request.columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle takes along the names of local files, but never rows or a store's keys.
+        source = self._source
+        local = isinstance(source, FileSource) and not any(file.store for file in source.files)
+        parts = self._problem, self._solution, self._covariance
+        return Fit, (*parts, source if local else None, self._runner)

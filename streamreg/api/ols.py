@@ -1,0 +1,66 @@
+"""One call from data to a fit."""
+
+from dataclasses import replace
+from typing import Any
+
+from streamreg.api.constants import with_constants
+from streamreg.api.fit import Fit
+from streamreg.api.passes import first_pass, require_supported
+from streamreg.atomic import PathLike
+from streamreg.design.spec import RowRules, Spec
+from streamreg.execution.checkpoint import Checkpoint
+from streamreg.execution.runner import Runner
+from streamreg.formula import parse
+from streamreg.inference.solution import Problem
+from streamreg.inference.vcov import Cluster, Vcov, checked
+from streamreg.sources import open_source
+from streamreg.sources.streams import already_read
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    vcov: Vcov = "classical",
+    where: str | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a linear model by least squares, reading the data a batch at a time.
+
+    Args:
+        formula: Such as "fare ~ dist + mins + C(zone)".
+        data: A file, folder, glob, URI or list of them; an Arrow, pandas, Polars, DuckDB or Dask
+            table; a dict of arrays; a tuple (X, y); or an iterable of in-memory batches.
+        weights: A column of precision weights, as in R's `lm`.
+        freq_weights: A column that says how many times each row occurs.
+        vcov: "classical", "HC0" to "HC3", a `Cluster` or a `NeweyWest`. All but the first take a
+            second pass.
+        where: A condition that rows must meet, such as "fare > 0 and year == 2024".
+        threads: By default, one for each core that the process may use.
+        executor: A Dask client or a `concurrent.futures.Executor` to do the reading.
+        checkpoint: A file that records progress, from which the same call resumes.
+        progress: Whether to show a bar. By default long work shows one in a terminal or notebook.
+    """
+    parsed, vcov = parse(formula), checked(vcov)
+    rules = RowRules.parse(weights, freq_weights, where)
+    if isinstance(vcov, Cluster):
+        rules = replace(rules, ids=vcov.columns)
+    require_supported(vcov, parsed.expand(()), rules)
+    runner, source = Runner(threads, executor, progress), open_source(data)
+    if vcov != "classical" and not source.repeatable:
+        raise already_read()
+    spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
+    saved = (
+        None if checkpoint is None else Checkpoint(checkpoint, [spec.to_dict(), repr(vcov)], source)
+    )
+    resumable = replace(runner, checkpoint=saved)
+    problem = Problem(spec.model, first_pass(spec, source, resumable))
+    fit = Fit.of(problem, source, resumable).with_vcov(vcov)
+    if saved:
+        saved.remove()
+    return replace(fit, _runner=runner)

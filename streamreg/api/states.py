@@ -1,0 +1,95 @@
+"""What accumulators and windows do with their states."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from streamreg.api.fit import Fit
+from streamreg.api.passes import first_pass
+from streamreg.atomic import PathLike
+from streamreg.design.spec import RowRules, Spec
+from streamreg.errors import DataError, ModelError, StateError, StreamregError
+from streamreg.execution.runner import Runner
+from streamreg.formula import parse
+from streamreg.inference.solution import Problem
+from streamreg.sources import FileSource, open_source
+from streamreg.statistics.archive import read_archive
+from streamreg.statistics.ledger import Ledger
+from streamreg.statistics.state import State
+
+Loaded = TypeVar("Loaded")
+_log = logging.getLogger("streamreg")
+
+
+def empty_state(
+    formula: str, weights: str | None, freq_weights: str | None, where: str | None
+) -> State:
+    parsed = parse(formula)
+    if pending := parsed.expand(()).pending:
+        raise ModelError(f"An accumulator never sees all the data at once. {pending[0].advice}")
+    return State(parsed, RowRules.parse(weights, freq_weights, where))
+
+
+def absorbed(state: State, data: Any, runner: Runner) -> tuple[State, Ledger]:
+    """A state of the rows in `data` that `state` has not counted, and the ledger of both."""
+    source, ledger = open_source(data), state.ledger
+    part = State(state.formula, state.rules)
+    if isinstance(source, FileSource):
+        ledger, new = ledger.admit(source, runner.workers)
+        skipped = len(source.files) - len(new)
+        _log.info(f"New files: {len(new):,}. Skipped as already counted: {skipped:,}.")
+        if not new:
+            return part, ledger
+        source = source.only(new)
+    if state.moments and state.has_rows:
+        spec = state.moments.layout.spec
+    else:
+        spec = Spec.bind(state.formula, state.rules, source)
+    moments = first_pass(spec, source, runner)
+    if isinstance(source, FileSource):
+        source.require_unchanged()  # or the ledger would describe other bytes than were read
+    return replace(part, moments=moments), ledger
+
+
+def state_of(fit: Fit, formula: str) -> State:
+    """The state behind a fit from `ols`, to be updated like any other."""
+    moments, source, ledger = fit._problem.moments, fit._source, Ledger()
+    if isinstance(source, FileSource):
+        ledger, _ = ledger.admit(source, fit._runner.workers)
+        source.require_unchanged()
+    return State(parse(formula), moments.layout.spec.rules, moments, ledger)
+
+
+def problem_of(state: State, formula: str | None = None) -> Problem:
+    if state.moments is None:
+        raise DataError("No usable rows: the state has had no data yet.")
+    spec = state.moments.layout.spec
+    if formula is None:
+        return Problem(spec.model, state.moments)
+    whole = spec.model
+    available = [
+        f.name for term in whole.terms for f in term.factors if f.expression.column == f.name
+    ]
+    model = parse(formula).expand(list(dict.fromkeys(available))).within(whole)
+    if set(model.effects) != set(whole.effects):
+        raise ModelError(f"A sub-model of {whole} must have the same fixed effects.")
+    return Problem(model, state.moments)
+
+
+def finalized(state: State, formula: str | None) -> Fit:
+    return Fit.of(problem_of(state, formula), None, Runner())
+
+
+def load_tree(path: PathLike, kind: str, restore: Callable[[Any], Loaded]) -> Loaded:
+    try:
+        found, tree = read_archive(path)
+        if found != kind:
+            raise StateError(f"{path} holds a saved {found}, where a saved {kind} is needed.")
+        return restore(tree)
+    except StreamregError:
+        raise
+    except (LookupError, TypeError, ValueError, pa.ArrowException) as error:
+        raise StateError(f"{path} is not a state as streamreg writes them: {error!r}") from error

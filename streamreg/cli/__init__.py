@@ -1,0 +1,39 @@
+"""The `streamreg` command. Results go to standard output, and notes to standard error."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from streamreg.cli.arguments import parser
+from streamreg.errors import StreamregError
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    notes, log = logging.StreamHandler(), logging.getLogger("streamreg")
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    # A scheduler's request to stop should clean up as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from streamreg.cli import commands  # only now, so that --help is instant
+
+        getattr(commands, options.command)(options)
+        sys.stdout.flush()
+    except StreamregError as error:
+        print(f"streamreg: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        print("streamreg: interrupted", file=sys.stderr, flush=True)
+        os._exit(_INTERRUPTED)  # without waiting for a worker that is compiling or reading
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        log.removeHandler(notes)
+    return 0

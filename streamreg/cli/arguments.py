@@ -1,0 +1,118 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, BooleanOptionalAction
+
+from streamreg import __version__
+
+CSV_OPTIONS = {
+    "separator": "the character between cells; comma, semicolon, tab and bar need not be given",
+    "decimal": "the decimal mark, '.' or ','",
+    "thousands": "the mark between groups of digits",
+    "date_format": "a strptime format such as %%d/%%m/%%Y",
+    "na": "a further spelling of a missing value, such as -200; may be repeated",
+    "text": "a column to read as text whatever it holds; may be repeated",
+    "quote": "the quote character; empty for none",
+    "encoding": "the text encoding, UTF-8 by default",
+}
+_DATA = "files, folders, globs or URIs of Parquet, Arrow or CSV; - for CSV on standard input"
+_FORMULA = "such as 'fare ~ dist + C(zone)'"
+
+
+def parser() -> ArgumentParser:
+    program = ArgumentParser("streamreg", description="Linear regression on data of any size.")
+    program.add_argument("--version", action="version", version=f"streamreg {__version__}")
+    commands = program.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+
+    fit = command("fit", "fit a model and print its summary")
+    fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
+    _add_json(fit)
+    _add_row_rules(fit)
+    errors = fit.add_mutually_exclusive_group()
+    errors.add_argument("--vcov", default="classical", help="classical, or HC0 to HC3")
+    errors.add_argument(
+        "--cluster",
+        action="append",
+        metavar="COLUMN",
+        help="cluster the errors; twice for two ways",
+    )
+    errors.add_argument("--newey-west", type=int, metavar="LAGS", help="errors for serial data")
+    fit.add_argument("--residuals", metavar="OUT", help="write residuals, as Parquet or CSV")
+    fit.add_argument(
+        "--residual-columns", metavar="NAMES", help="such as residual,leverage,cooks_distance"
+    )
+    _add_keep(fit)
+    _add_report(fit)
+    fit.add_argument("--save", metavar="STATE", help="save the state, to update or predict from")
+    fit.add_argument(
+        "--checkpoint", metavar="FILE", help="record progress here, and resume from it"
+    )
+    _add_data(fit)
+
+    update = command("update", "add the files that a state has not counted yet")
+    update.add_argument("state", metavar="STATE")
+    update.add_argument("--formula", help=f"for a new state, {_FORMULA}")
+    _add_row_rules(update)
+    _add_data(update)
+
+    merge = command("merge", "combine states of one model")
+    merge.add_argument("states", nargs="+", metavar="STATE")
+    merge.add_argument("-o", "--output", required=True, metavar="STATE")
+
+    summary = command("summary", "print the fit of a state")
+    summary.add_argument("state", metavar="STATE")
+    summary.add_argument("--formula", help="a sub-model to fit on the same rows")
+    _add_json(summary)
+
+    predict = command("predict", "write the predictions of a state for new data")
+    predict.add_argument("state", metavar="STATE")
+    predict.add_argument("-o", "--output", required=True, metavar="OUT", help="Parquet or CSV")
+    predict.add_argument("--interval", choices=["confidence", "prediction"])
+    predict.add_argument("--level", type=float, default=0.95, help="of the interval; 0.95")
+    predict.add_argument(
+        "--flag-extrapolation", action="store_true", help="mark rows outside the fitted range"
+    )
+    _add_keep(predict)
+    _add_data(predict)
+
+    diagnose = command("diagnose", "check the assumptions of a state on its own data")
+    diagnose.add_argument("state", metavar="STATE")
+    _add_report(diagnose)
+    _add_data(diagnose)
+    return program
+
+
+def _add_json(command: ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def _add_report(command: ArgumentParser) -> None:
+    command.add_argument("--report", metavar="OUT.html", help="write diagnostics as one page")
+
+
+def _add_keep(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output"
+    )
+
+
+def _add_row_rules(command: ArgumentParser) -> None:
+    command.add_argument("--weights", metavar="COLUMN", help="precision weights, as in R's lm")
+    command.add_argument("--freq-weights", metavar="COLUMN", help="counts of repeated rows")
+    command.add_argument("--where", metavar="EXPR", help="a row filter, such as 'fare > 0'")
+
+
+def _add_data(command: ArgumentParser) -> None:
+    command.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+    running = command.add_argument_group("running")
+    running.add_argument("--threads", type=int, metavar="N", help="by default, one a core")
+    running.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    running.add_argument(
+        "--progress", action=BooleanOptionalAction, help="by default, for long work on a terminal"
+    )
+    text = command.add_argument_group("CSV")
+    for name, purpose in CSV_OPTIONS.items():
+        action = "append" if name in ("na", "text") else "store"
+        text.add_argument(f"--{name.replace('_', '-')}", action=action, help=purpose)

@@ -1,0 +1,244 @@
+"""Turning a record batch into what the kernels read."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.design.expressions import evaluate
+from streamreg.design.expressions.arrow import bits, from_arrow, view
+from streamreg.design.expressions.vectors import as_numbers
+from streamreg.design.kinds import FLOAT64_ROUNDING, Kind, kind_of, readable, storage_of
+from streamreg.design.layout import ARGUMENT, Layout
+from streamreg.design.splines import spline_basis
+from streamreg.errors import DataError
+from streamreg.formula import Expression, Factor, Spline
+from streamreg.kernels import columns
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask
+from streamreg.kernels.tiles import Frame
+from streamreg.sources import Batch, Position, Request
+from streamreg.sources.arrays import from_numpy, record_batch
+
+UNWEIGHTED = np.empty(0)
+NO_CELLS = np.empty((0, 0), np.int32)
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass
+class Encoded:
+    inputs: Integers
+    products: Integers
+    weights: Floats
+    keep: Mask
+    labels: Mapping[Expression, pa.Array]
+    rounding: Floats
+    """By dense column, the relative error of its stored type."""
+    start: Position
+    memory: object
+    """What `inputs` points into."""
+    filtered: int = 0
+    """Rows that `where` rules out."""
+    outside_domain: int = 0
+    weightless: int = 0
+
+    def frame(self, cells: Codes = NO_CELLS, weights: Floats | None = None) -> Frame:
+        chosen = self.weights if weights is None else weights
+        return Frame(self.inputs, self.products, chosen, self.keep, cells)
+
+
+class _Plan(NamedTuple):
+    """How to read the inputs from batches of one schema."""
+
+    schema: pa.Schema
+    inputs: Integers
+    rounding: Floats
+
+
+class Encoder:
+    """Threads may share one.
+
+    For prediction it reads only the `predictors`. Other columns, the response among them, count as
+    zero, and no row is filtered, weighted or asked for ids.
+    """
+
+    def __init__(self, layout: Layout, predictors: frozenset[Factor] | None = None) -> None:
+        self.layout, self._predictors = layout, predictors
+        self.predicting = predictors is not None
+        self._kinds = dict(layout.spec.kinds)
+        wanted = frozenset(layout.spec.model.factors) if predictors is None else predictors
+        self._inputs = [each for each in layout.inputs if each.factor in wanted]
+        is_read = np.array([*(each.factor in wanted for each in layout.inputs), True])
+        self._products = np.append(np.cumsum(is_read[:-1]) - 1, -1)[layout.multiplied]
+        self._products[~is_read[layout.multiplied].all(axis=1)] = -1
+        groups = (*(grouping.factors for grouping in layout.groupings), *layout.effects)
+        labelled = (f for factors in groups if wanted.issuperset(factors) for f in factors)
+        self._labels = list(dict.fromkeys(factor.expression for factor in labelled))
+        self.request = layout.spec.request
+        if predictors is not None:
+            read = {column for factor in predictors for column in factor.expression.columns}
+            self.request = Request({c: u for c, u in self.request.columns.items() if c in read})
+        names = [each.factor.expression.column for each in self._inputs]
+        in_place = all(names) and all(each.part == ARGUMENT for each in self._inputs)
+        self._stored_names = names if in_place else None
+        self._stored_plan: _Plan | None = None
+        self._computed_plan: _Plan | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Encoder, (self.layout, self._predictors)
+
+    def encode(self, batch: Batch) -> Encoded:
+        data, rules = batch.data, self.layout.spec.rules
+        keep = np.ones(data.num_rows, bool)
+        lost: list[Mask] = []
+
+        def value(expression: Expression) -> pa.Array:
+            values, outside_domain = evaluate(expression, data)
+            if outside_domain is not None:
+                lost.append(outside_domain)
+            return values
+
+        plan, numbers = self._plan_in_place(batch), data
+        if plan is None:
+            plan, numbers = self._compute({f: value(f.expression) for f in self._numeric()}, batch)
+        inputs = plan.inputs.copy()
+        capsule = numbers.__arrow_c_array__()[1]
+        columns.locate_arrow(_capsule_pointer(capsule, b"arrow_array"), inputs)
+        labels = {expression: value(expression) for expression in self._labels}
+        encoded = Encoded(
+            inputs, self._products, UNWEIGHTED, keep, labels, plan.rounding, batch.start, capsule
+        )
+
+        if rules.where is not None and not self.predicting:
+            condition = evaluate(rules.where, data).values
+            if drop_missing(keep, condition):
+                keep &= bits(condition, 1)
+            encoded.filtered = len(keep) - np.count_nonzero(keep)
+        if lost:
+            encoded.outside_domain = np.count_nonzero(np.logical_or.reduce(lost) & keep)
+        for array in labels.values():
+            drop_missing(keep, array)
+        for name in () if self.predicting else rules.ids:
+            drop_missing(keep, data.column(name))
+        weighted = rules.weights is not None and not self.predicting
+        if labels or rules.ids or weighted:
+            # Kernels would find these, but by then a row has had its levels and weight noted.
+            for child in inputs[:, columns.CHILD].tolist():
+                drop_missing(keep, numbers.column(child))
+        if weighted:
+            self._weigh(encoded, data.column(rules.weights))
+        return encoded
+
+    def _numeric(self) -> list[Factor]:
+        return list(dict.fromkeys(each.factor for each in self._inputs))
+
+    def _plan_in_place(self, batch: Batch) -> _Plan | None:
+        """The plan for reading the batch's own buffers, if nothing has to be computed first."""
+        schema, plan = batch.data.schema, self._stored_plan
+        if plan is not None and plan.schema.equals(schema):
+            return plan
+        if self._stored_names is None:
+            return None
+        children = [schema.get_field_index(name) for name in self._stored_names]
+        stored = [schema.field(child).type for child in children]
+        for each, found in zip(self._inputs, stored, strict=True):
+            self._check_kind(each.factor, found, batch.start)
+        if any(storage_of(found).cast for found in stored):
+            return None
+        self._stored_plan = plan = self._plan(schema, children, stored)
+        return plan
+
+    def _compute(
+        self, values: Mapping[Factor, pa.Array], batch: Batch
+    ) -> tuple[_Plan, pa.RecordBatch]:
+        bases = {}
+        for factor, array in values.items():
+            self._check_kind(factor, array.type, batch.start)
+            if isinstance(factor.transform, Spline):
+                bases[factor] = spline_basis(factor.transform, as_floats(array))
+        arrays = [
+            values[factor] if part == ARGUMENT else from_numpy(bases[factor][part])
+            for factor, part in self._inputs
+        ]
+        stored = [array.type for array in arrays]
+        schema = pa.schema([("", found) for found in stored])
+        plan = self._computed_plan
+        if plan is None or not plan.schema.equals(schema):
+            self._computed_plan = plan = self._plan(schema, list(range(len(arrays))), stored)
+        return plan, record_batch(list(map(readable, arrays)), schema.names, batch.data.num_rows)
+
+    def _check_kind(self, factor: Factor, stored: pa.DataType, start: Position) -> None:
+        expected, found = self._kinds[factor.name], kind_of(stored, factor.name)
+        if found is not expected and not pa.types.is_null(stored):
+            advice = f" To use it as a category, write C({factor})." * (found is Kind.CATEGORY)
+            raise DataError(
+                f"Column {factor.name!r} is {found.value} in {start.file or 'this data'}, "
+                f"but {expected.value} in the model's first data.{advice}"
+            )
+
+    def _plan(self, schema: pa.Schema, children: list[int], stored: list[pa.DataType]) -> _Plan:
+        storages = [storage_of(found) for found in stored]
+        inputs = np.zeros((len(children), columns.FIELDS), np.int64)
+        inputs[:, columns.CHILD], inputs[:, columns.STRIDE] = children, 1
+        inputs[:, columns.KIND] = [storage.layout for storage in storages]
+        inputs[:, columns.DIVISOR] = [storage.divisor for storage in storages]
+        by_input = np.array([*(storage.rounding for storage in storages), 0.0])
+        rounding = by_input[self._products].max(axis=1)
+        if self._products.shape[1] > 1:
+            # Powers are formed in double-double: they are as distinct as the stored values.
+            is_power = self._products[:, 0] == self._products[:, 1]
+            rounding[is_power] = np.minimum(rounding[is_power], FLOAT64_ROUNDING**2)
+        return _Plan(schema, inputs, rounding)
+
+    def _weigh(self, encoded: Encoded, array: pa.Array) -> None:
+        rules, keep = self.layout.spec.rules, encoded.keep
+        if kind_of(array.type, str(rules.weights)) is Kind.CATEGORY:
+            raise DataError(f"The weights, {rules.weights!r}, must be numbers but are text.")
+        weights = np.array(as_floats(array))
+        bad = keep & ((weights < 0) | (weights == np.inf))
+        wanted = "finite and not negative"
+        if rules.frequency and not bad.any():
+            bad, wanted = keep & (np.floor(weights) < weights), "whole numbers when they are counts"
+        if bad.any():
+            row = int(bad.argmax())
+            raise DataError(
+                f"Weights must be {wanted}, but {rules.weights!r} is {weights[row]} "
+                f"in {encoded.start.describe(row)}."
+            )
+        encoded.weightless = np.count_nonzero(keep & (weights == 0))
+        keep &= weights > 0
+        encoded.weights = weights
+
+
+def as_floats(array: pa.Array) -> Floats:
+    """Numbers or times as float64, with NaN for null."""
+    numbers = as_numbers(from_arrow(array))
+    floats = (
+        numbers.floats if numbers.valid is None else np.where(numbers.valid, numbers.floats, np.nan)
+    )
+    return np.broadcast_to(floats, len(array))
+
+
+def drop_missing(keep: Mask, array: pa.Array) -> bool:
+    """Clear `keep` where the array is null or NaN. Returns whether it has any values."""
+    stored, types = array.type, pa.types
+    if array.null_count == len(array):
+        keep[:] = False
+        return False
+    if types.is_dictionary(stored) and (
+        array.dictionary.null_count or types.is_floating(stored.value_type)
+    ):
+        return drop_missing(keep, array.dictionary_decode())
+    if array.null_count:
+        keep &= bits(array, 0)
+    if types.is_floating(stored):
+        values = view(array, f"f{stored.byte_width}")
+        keep &= values == values
+    return True

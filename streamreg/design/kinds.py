@@ -1,0 +1,112 @@
+"""What the values of an Arrow type are to a regression, and how kernels read them."""
+
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.kernels import columns
+
+
+class Kind(Enum):
+    NUMBER = "a number"
+    CATEGORY = "text"
+    TIMESTAMP = "a timestamp"
+    DATE = "a date"
+    DURATION = "a duration"
+    CLOCK = "a time of day"
+
+
+UNITS = {
+    Kind.TIMESTAMP: "seconds since 1970-01-01 UTC",
+    Kind.DATE: "days since 1970-01-01",
+    Kind.DURATION: "seconds",
+    Kind.CLOCK: "seconds since midnight",
+}
+
+_TEXT_TYPES = frozenset(
+    {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+)
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_MILLISECONDS_A_DAY = 86_400_000
+_MOST_DECIMALS = 18
+
+# A few units in the last place. That of float64 also covers values printed to 15 digits.
+FLOAT64_ROUNDING, _FLOAT32_ROUNDING, _FLOAT16_ROUNDING = 2.0**-49, 2.0**-23, 2.0**-10
+
+
+class Storage(NamedTuple):
+    cast: pa.DataType | None
+    """The type to convert to first, if kernels cannot read this one."""
+    layout: int
+    divisor: int = 1
+    rounding: float = 0.0
+    """The relative error with which the type stores a value."""
+
+
+def values_of(stored: pa.DataType) -> pa.DataType:
+    return stored.value_type if pa.types.is_dictionary(stored) else stored
+
+
+def kind_of(stored: pa.DataType, name: str) -> Kind:
+    stored, types = values_of(stored), pa.types
+    if stored in _TEXT_TYPES or types.is_fixed_size_binary(stored):
+        return Kind.CATEGORY
+    for kind, tests in (
+        (Kind.NUMBER, (types.is_floating, types.is_integer, types.is_decimal)),
+        (Kind.NUMBER, (types.is_boolean, types.is_null)),
+        (Kind.TIMESTAMP, (types.is_timestamp,)),
+        (Kind.DATE, (types.is_date,)),
+        (Kind.DURATION, (types.is_duration,)),
+        (Kind.CLOCK, (types.is_time,)),
+    ):
+        if any(test(stored) for test in tests):
+            return kind
+    raise DataError(f"Column {name!r} has type {stored}, which is neither numbers nor categories.")
+
+
+@cache
+def storage_of(stored: pa.DataType) -> Storage:
+    """For any type whose kind is not CATEGORY."""
+    types = pa.types
+    if types.is_dictionary(stored):
+        values = storage_of(stored.value_type)
+        return values._replace(cast=values.cast or stored.value_type)
+    if types.is_float64(stored):
+        return Storage(None, columns.FLOAT64, rounding=FLOAT64_ROUNDING)
+    if types.is_float32(stored):
+        return Storage(None, columns.FLOAT32, rounding=_FLOAT32_ROUNDING)
+    if types.is_float16(stored):
+        return Storage(pa.float32(), columns.FLOAT32, rounding=_FLOAT16_ROUNDING)
+    if types.is_boolean(stored):
+        return Storage(None, columns.BOOLEAN)
+    if types.is_int32(stored) or types.is_date32(stored):
+        return Storage(None, columns.INT32)
+    if types.is_int64(stored):
+        return Storage(None, columns.INT64)
+    if types.is_uint64(stored):
+        return Storage(pa.decimal128(20), columns.INT128)
+    if types.is_uint32(stored):
+        return Storage(pa.int64(), columns.INT64)
+    if types.is_integer(stored) or types.is_null(stored):
+        return Storage(pa.int32(), columns.INT32)
+    if types.is_date64(stored):
+        return Storage(None, columns.INT64, _MILLISECONDS_A_DAY)
+    if types.is_time32(stored):
+        return Storage(pa.time64("us"), columns.INT64, _TICKS_A_SECOND["us"])
+    if not types.is_decimal(stored):
+        return Storage(None, columns.INT64, _TICKS_A_SECOND[stored.unit])
+    if stored.precision > 38 or not 0 <= stored.scale <= _MOST_DECIMALS:
+        return Storage(pa.float64(), columns.FLOAT64, rounding=FLOAT64_ROUNDING)
+    cast = None if types.is_decimal128(stored) else pa.decimal128(38, stored.scale)
+    return Storage(cast, columns.INT128, 10**stored.scale)
+
+
+def readable(array: pa.Array) -> pa.Array:
+    """The array in a type that kernels read."""
+    cast = storage_of(array.type).cast
+    if cast is None:
+        return array
+    return (array.dictionary_decode() if pa.types.is_dictionary(array.type) else array).cast(cast)

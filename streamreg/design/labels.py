@@ -1,0 +1,81 @@
+"""Category levels and ids, in forms that compare by value whatever type a file gave them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.design.expressions.arrow import from_arrow, view
+from streamreg.design.expressions.vectors import Numbers, Times
+from streamreg.design.kinds import Kind, kind_of
+from streamreg.kernels.compile import Integers
+from streamreg.kernels.hashing import combine_keys, hash_text
+
+_INTEGER, _FRACTION, _LARGE_UNSIGNED = range(3)
+
+
+def canonical(labels: pa.Array, name: str) -> pa.Array:
+    """Labels with no nulls, in the widest type of their kind."""
+    if pa.types.is_dictionary(labels.type):
+        labels = labels.dictionary_decode()
+    stored, types = labels.type, pa.types
+    kind = kind_of(stored, name)
+    if kind is Kind.CATEGORY:
+        is_text = types.is_string(stored) or types.is_large_string(stored)
+        wide = pa.large_string() if is_text or types.is_string_view(stored) else pa.large_binary()
+        return labels.cast(wide)
+    if kind is Kind.DATE:
+        return labels.cast(pa.date32())
+    if types.is_floating(stored):
+        return labels.cast(pa.float64())
+    if types.is_integer(stored) and not types.is_uint64(stored):
+        return labels.cast(pa.int64())
+    return labels
+
+
+def keys_of(columns: Sequence[pa.Array]) -> Integers:
+    """A key for each row of canonical labels, as `kernels.hashing` takes them."""
+    keys, *others = map(_keys, columns)
+    for more in others:
+        combine_keys(keys, more)
+    return keys
+
+
+def _keys(labels: pa.Array) -> Integers:
+    keys = np.zeros((len(labels), 2), np.int64)
+    if pa.types.is_decimal(labels.type) and labels.type.scale == 0:
+        # Ids of 19 digits and more would collide as floats.
+        words = view(labels.cast(pa.decimal128(38)), ("i8", 2))
+        keys[:, 0] = words[:, 0]
+        keys[:, 1] = (words[:, 1] - (words[:, 0] >> 63)) * _LARGE_UNSIGNED
+        return keys
+    values = from_arrow(labels)
+    if isinstance(values, Times):
+        keys[:, 0], keys[:, 1] = values.seconds, values.nanos
+    elif not isinstance(values, Numbers):
+        _, offsets, text = labels.buffers()
+        hash_text(offsets.address + 8 * labels.offset, text.address if text else 0, keys)
+    elif values.data.dtype == np.float64:
+        data = values.data
+        whole = (data == np.floor(data)) & (np.abs(data) < 2.0**63)
+        keys[:, 0] = np.where(whole, np.where(whole, data, 0).astype(np.int64), data.view(np.int64))
+        keys[:, 1] = ~whole * _FRACTION
+    else:
+        keys[:, 0] = values.data
+        if values.data.dtype == np.uint64:
+            keys[:, 1] = (keys[:, 0] < 0) * _LARGE_UNSIGNED
+    return keys
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """The type that two canonical ones of the same kind would have in one table."""
+    types = pa.types
+    if first == second:
+        return first
+    if types.is_temporal(first):
+        return max(first, second, key=lambda each: ["s", "ms", "us", "ns"].index(each.unit))
+    if types.is_large_string(first) or types.is_large_binary(first):
+        return pa.large_binary()
+    if any(types.is_floating(each) or getattr(each, "scale", 0) for each in (first, second)):
+        return pa.float64()
+    return pa.int64() if pa.bool_() in (first, second) else pa.decimal128(38)

@@ -1,0 +1,157 @@
+"""Everything that decides what a row contributes to a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.design.expressions import result_type
+from streamreg.design.kinds import Kind, kind_of
+from streamreg.design.pruning import may_match
+from streamreg.errors import DataError, FormulaError, ModelError
+from streamreg.formula import Category, Expression, Factor, Formula, Model, parse_expression
+from streamreg.formula.expression import Column
+from streamreg.sources import CATEGORY_MARK, Request, Source, Use
+
+
+@dataclass(frozen=True)
+class RowRules:
+    """Which rows count, and for how much."""
+
+    weights: str | None = None
+    frequency: bool = False
+    """Whether the weights count repeated rows."""
+    where: Expression | None = None
+    ids: tuple[str, ...] = ()
+    """Columns, such as clusters, that a row must have a value in."""
+
+    @classmethod
+    def parse(
+        cls, weights: str | None, freq_weights: str | None, where: str | None = None
+    ) -> RowRules:
+        if weights is not None and freq_weights is not None:
+            raise ModelError("Give weights or freq_weights, not both.")
+        column = freq_weights if weights is None else weights
+        if not isinstance(column, str | None):
+            raise ModelError(f"Weights are the name of a column, not a {type(column).__name__}.")
+        condition = None if where is None else parse_expression(where)
+        return cls(column, freq_weights is not None, condition)
+
+    def __str__(self) -> str:
+        """What follows a formula, as in "y ~ x, weights=w"."""
+        clauses = {
+            "freq_weights=" if self.frequency else "weights=": self.weights,
+            "where ": self.where,
+            "on rows that have ": " and ".join(self.ids),
+        }
+        return "".join(f", {label}{value}" for label, value in clauses.items() if value)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "where": self.where and str(self.where), "ids": list(self.ids)}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> RowRules:
+        where = saved["where"] and parse_expression(saved["where"])
+        return cls(saved["weights"], saved["frequency"], where, tuple(saved["ids"]))
+
+
+@dataclass(frozen=True)
+class Spec:
+    model: Model
+    rules: RowRules
+    kinds: tuple[tuple[str, Kind], ...]
+    """By the name of each factor that is not only a fixed effect, in sorted order."""
+
+    @classmethod
+    def bind(cls, formula: Formula, rules: RowRules, source: Source) -> Spec:
+        """Settle what the formula leaves to the data: `.`, and which columns are categories."""
+        named = dict.fromkeys(formula.columns, Use.VALUE) | _uses(formula.expand(()), rules)
+        schema = source.schema(named)
+        model = formula.expand(
+            [name for name in schema.names if name != rules.weights and name not in rules.ids]
+        )
+        if rules.where is not None:
+            found = result_type(rules.where, schema)
+            if found not in (pa.bool_(), pa.null()):
+                raise FormulaError(f"where= needs a condition, but {rules.where} is {found}.")
+        kinds = {factor.name: _kind(factor, schema) for factor in _regressed(model)}
+        for factor in (model.response, *model.offsets):
+            if kinds[factor.name] is Kind.CATEGORY or len(factor.column_names) > 1:
+                raise DataError(f"The response and offsets must be numbers, but {factor} is not.")
+        return cls(model, rules, tuple(sorted(kinds.items())))
+
+    @cached_property
+    def categorical(self) -> frozenset[Factor]:
+        kinds = dict(self.kinds)
+        return frozenset(f for f in self.model.factors if kinds.get(f.name) is Kind.CATEGORY)
+
+    @cached_property
+    def request(self) -> Request:
+        """The columns to read, and the row groups that need not be."""
+        uses, where = _uses(self.model, self.rules), self.rules.where
+        for factor in _regressed(self.model):
+            # What the first data had as numbers stays numbers, whatever a later file looks like.
+            if factor.expression.column and factor not in self.categorical:
+                uses[factor.expression.column] = Use.NUMBER
+        if where is None:
+            return Request(uses)
+        return Request(uses, partial(may_match, where), where.columns)
+
+    def requiring(self, ids: Iterable[str]) -> Spec:
+        return replace(
+            self, rules=replace(self.rules, ids=tuple(dict.fromkeys((*self.rules.ids, *ids))))
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        kinds = {name: kind.value for name, kind in self.kinds}
+        return {"model": self.model.to_dict(), "rules": self.rules.to_dict(), "kinds": kinds}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Spec:
+        kinds = tuple((name, Kind(kind)) for name, kind in saved["kinds"].items())
+        return cls(Model.from_dict(saved["model"]), RowRules.from_dict(saved["rules"]), kinds)
+
+
+def _regressed(model: Model) -> Iterable[Factor]:
+    terms = (*model.terms, *model.endogenous, *model.instruments)
+    factors = (factor for term in terms for factor in term.factors)
+    return dict.fromkeys((model.response, *factors, *model.offsets))
+
+
+def _uses(model: Model, rules: RowRules) -> dict[str, Use]:
+    """What each column is for. Where it has several uses, a later one here prevails."""
+    conditions = [] if rules.where is None else [rules.where]
+    plain = [f.expression for f in _regressed(model) if f.transform is None]
+    labels = [
+        *(f.expression for f in model.factors if isinstance(f.transform, Category)),
+        *(f.expression for term in model.effects for f in term.factors),
+        *map(Column, rules.ids),
+    ]
+    numbers = [
+        *(c for part in (*model.factors, *conditions) for c in part.numeric_columns),  # type: ignore[attr-defined]
+        *(f.expression.column for f in (model.response, *model.offsets) if f.transform is None),
+        rules.weights,
+    ]
+    uses = dict.fromkeys((*model.columns, *(c for e in conditions for c in e.columns)), Use.VALUE)
+    uses |= {e.column: Use.LABEL for e in labels if e.column is not None}
+    uses |= {e.column: Use.VALUE for e in plain if e.column is not None}
+    return uses | {column: Use.NUMBER for column in numbers if column is not None}
+
+
+def _kind(factor: Factor, schema: pa.Schema) -> Kind:
+    column = factor.expression.column
+    if column is None:
+        kind = kind_of(result_type(factor.expression, schema), factor.name)
+    else:
+        field = schema.field(column)
+        marked = factor.transform is None and CATEGORY_MARK in (field.metadata or {})
+        kind = Kind.CATEGORY if marked else kind_of(field.type, column)
+    if isinstance(factor.transform, Category):
+        return Kind.CATEGORY
+    if factor.transform is not None and kind is Kind.CATEGORY:
+        raise DataError(f"{factor} needs numbers, but {factor.expression} is text.")
+    return kind

@@ -1,0 +1,55 @@
+"""Saving the progress of a fit's passes, so that a fit that was killed can resume."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from typing import Any
+
+from streamreg.atomic import PathLike, local_path
+from streamreg.errors import ModelError, StateError
+from streamreg.sources import FileSource, Source
+from streamreg.statistics.archive import read_archive, write_archive
+
+KIND = "checkpoint"
+_WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
+
+
+class Checkpoint:
+    """By the label of each pass: how many partitions are done, and their merged summary."""
+
+    def __init__(self, path: PathLike, job: object, source: Source) -> None:
+        """`job` is any JSON that, with the source, decides the result."""
+        if not isinstance(source, FileSource):
+            raise ModelError("A checkpoint needs data in files, which can be read again.")
+        self._path = local_path(path)
+        identity = json.dumps([job, source.identity()])
+        self._job = hashlib.sha256(identity.encode()).hexdigest()
+        self._passes: dict[str, Any] = {}
+        self._due = 0.0
+        if self._path.exists():
+            kind, saved = read_archive(self._path)
+            if kind != KIND or saved["job"] != self._job:
+                raise StateError(
+                    f"{path} is not a checkpoint of this model on these files. "
+                    "Delete it to start again, or choose another path."
+                )
+            self._passes = saved["passes"]
+
+    def resume(self, label: str, reducer: Any) -> int:
+        """Restore a fresh reducer, and return how many partitions it then covers."""
+        if label not in self._passes:
+            return 0
+        reducer.restore(self._passes[label]["summary"])
+        return int(self._passes[label]["partitions"])
+
+    def note(self, label: str, partitions: int, reducer: Any, final: bool = False) -> None:
+        start = time.monotonic()
+        if final or start >= self._due:
+            self._passes[label] = {"partitions": partitions, "summary": reducer.snapshot()}
+            write_archive(self._path, KIND, {"job": self._job, "passes": self._passes})
+            self._due = start + _WORK_PER_SAVE * (time.monotonic() - start)
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)

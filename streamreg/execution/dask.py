@@ -1,0 +1,91 @@
+"""Passes on a Dask cluster. Workers read their own partitions, and only summaries travel.
+
+Dask reruns a task whose worker died and keeps one result of it, so no row counts twice. For that
+a task must leave its inputs as they were.
+"""
+
+import copy
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from streamreg.execution.executors import work_on
+from streamreg.execution.progress import Progress
+from streamreg.execution.reducer import AnyReducer, Reduce
+from streamreg.execution.threads import Result, Work
+from streamreg.sources import DaskPartition, Partition
+
+_FAN_IN = 8
+_TASKS_PER_THREAD = 8  # submitted ahead
+
+
+def is_client(executor: object) -> bool:
+    return isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ()))
+
+
+def worker_threads(client: Any) -> int:
+    return max(sum(client.nthreads().values()), 1)
+
+
+def submit(client: Any, work: Work[Result], partition: Partition) -> Any:
+    if isinstance(partition, DaskPartition):
+        frame = client.compute(partition.delayed)
+        return client.submit(_work_on_frame, _Opaque(work, partition.batches_of), frame, pure=False)
+    return client.submit(_work_on_partition, _Opaque(work, partition), pure=False)
+
+
+def merge_in_tree(
+    client: Any, template: AnyReducer, partitions: Iterator[Partition], progress: Progress
+) -> list[AnyReducer]:
+    """The summary of all the partitions, or nothing if there are none."""
+    from distributed import wait
+
+    work, ahead = Reduce(template), _TASKS_PER_THREAD * worker_threads(client)
+    running: deque[tuple[int, Any]] = deque()
+    # Unmerged summaries in row order, each with its height in the tree.
+    stack: list[tuple[int, Any]] = []
+
+    def finish_one() -> None:
+        size, future = running.popleft()
+        wait(future)
+        if future.status != "finished":
+            future.result()
+        progress.advance(size)
+
+    for partition in partitions:
+        future = submit(client, work, partition)
+        running.append((partition.size, future))
+        stack.append((0, future))
+        while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
+            heights, futures = zip(*stack[-_FAN_IN:], strict=True)
+            stack[-_FAN_IN:] = [(heights[0] + 1, client.submit(_merged, list(futures), pure=False))]
+        if len(running) > ahead:
+            finish_one()
+    root = client.submit(_merged, [future for _, future in stack], pure=False)
+    while running:
+        finish_one()
+    return root.result()  # type: ignore[no-any-return]
+
+
+class _Opaque:
+    """Arguments that Dask should pass on without searching them for its own objects."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+
+def _work_on_partition(task: _Opaque) -> list[Any]:
+    return work_on(*task.arguments)
+
+
+def _work_on_frame(task: _Opaque, frame: Any) -> list[Any]:
+    work, batches_of = task.arguments
+    return list(work(batches_of(frame)))
+
+
+def _merged(results: Sequence[list[AnyReducer]]) -> list[AnyReducer]:
+    parts = [copy.deepcopy(part) for result in results for part in result]
+    for part in parts[1:]:
+        parts[0].merge(part)
+    return parts[:1]

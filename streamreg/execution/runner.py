@@ -1,0 +1,110 @@
+"""The two ways to go over data: fold it into a summary, or stream a result for each batch."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, Generic
+
+from streamreg.errors import ModelError
+from streamreg.execution import dask
+from streamreg.execution.checkpoint import Checkpoint
+from streamreg.execution.executors import submitted_in_order, work_on
+from streamreg.execution.progress import Progress
+from streamreg.execution.reducer import AnyReducer, Reduce
+from streamreg.execution.threads import Result, Work, in_order, usable_cores
+from streamreg.sources import Partition, Request, Source
+
+
+@dataclass(frozen=True)
+class Runner:
+    threads: int | None = None
+    executor: Any = None
+    progress: bool | None = None
+    checkpoint: Checkpoint | None = None
+
+    def __post_init__(self) -> None:
+        threads = self.threads
+        if threads is not None and not (hasattr(threads, "__index__") and threads > 0):
+            raise ModelError(f"threads must be a positive whole number, not {threads!r}.")
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise ModelError(
+                "executor must be a dask.distributed.Client or a concurrent.futures.Executor, "
+                f"not {self.executor!r}."
+            )
+
+    @property
+    def workers(self) -> int:
+        if dask.is_client(self.executor):
+            return dask.worker_threads(self.executor)
+        return int(self.threads or getattr(self.executor, "_max_workers", 0) or usable_cores())
+
+    def fold(
+        self, template: AnyReducer, source: Source, request: Request, label: str
+    ) -> AnyReducer:
+        """Reduce each partition and merge them in row order, so threads cannot change a bit."""
+        partitions = iter(source.partitions(request))
+        checkpoint = self.checkpoint if hasattr(template, "snapshot") else None
+        with closing(Progress(label, source.size, self.progress)) as progress:
+            if dask.is_client(self.executor) and checkpoint is None:
+                merged = dask.merge_in_tree(self.executor, template, partitions, progress)
+                return merged[0] if merged else template.fresh()
+            total = _Total(template, label, checkpoint)
+            progress.advance(sum(each.size for each in islice(partitions, total.partitions)))
+            with closing(self._results(Reduce(template), partitions, progress)) as parts:
+                return total.of(parts)
+
+    def stream(
+        self, work: Work[Result], source: Source, request: Request, label: str
+    ) -> Generator[Result, None, None]:
+        partitions = iter(source.partitions(request))
+        with closing(Progress(label, source.size, self.progress)) as progress:
+            yield from self._results(work, partitions, progress)
+
+    def _results(
+        self, work: Work[Result], partitions: Iterator[Partition], progress: Progress
+    ) -> Generator[Result, None, None]:
+        if self.executor is None:
+            return in_order(work, partitions, self.workers, progress)
+        if dask.is_client(self.executor):
+            submit = partial(dask.submit, self.executor)
+        else:
+            submit = partial(self.executor.submit, work_on)
+        return submitted_in_order(submit, work, partitions, self.workers, progress)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An executor belongs to this process.
+        return Runner, (self.threads, None, self.progress)
+
+
+class _Total(Generic[AnyReducer]):
+    """The merged summary of the first `partitions`, kept in step with a checkpoint."""
+
+    def __init__(self, template: AnyReducer, label: str, checkpoint: Checkpoint | None) -> None:
+        self._label, self._checkpoint = label, checkpoint
+        self._summary = template.fresh()
+        self.partitions = checkpoint.resume(label, self._summary) if checkpoint else 0
+
+    def of(self, parts: Iterator[AnyReducer]) -> AnyReducer:
+        while True:
+            try:
+                part = next(parts)
+            except BaseException as stop:
+                # Between merges the summary is whole, so a failure or Ctrl-C loses nothing.
+                self._note(final=True)
+                if isinstance(stop, StopIteration):
+                    return self._summary
+                raise
+            if self.partitions:
+                self._summary.merge(part)
+            else:
+                self._summary = part
+            self.partitions += 1
+            self._note(final=False)
+
+    def _note(self, final: bool) -> None:
+        if self._checkpoint and self.partitions:
+            self._checkpoint.note(self._label, self.partitions, self._summary, final)

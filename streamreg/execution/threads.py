@@ -1,0 +1,125 @@
+"""Work on partitions in parallel, with results in row order and in bounded memory."""
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
+
+from streamreg.execution.progress import Progress
+from streamreg.sources import Batch, Partition
+
+Result = TypeVar("Result")
+Work = Callable[[Iterator[Batch]], Iterable[Result]]
+"""Turns the batches of one partition into results."""
+
+_BACKLOG = 16  # results that a partition may have ready before its turn
+_POLL_SECONDS = 0.1
+
+
+class _Stopped(Exception):
+    """Nobody is waiting for this work any more."""
+
+
+class _End(NamedTuple):
+    error: BaseException | None
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_order(
+    work: Work[Result], partitions: Iterator[Partition], threads: int, progress: Progress
+) -> Generator[Result, None, None]:
+    """The results of each partition in turn. Closing the generator stops the workers."""
+    first = list(islice(partitions, threads))
+    spare_cores = len(first) < threads
+    partitions = chain(_draining(first), partitions)
+    if len(first) > 1:
+        yield from _Pool(work, threads, spare_cores, progress).run(partitions)
+        return
+    for partition in partitions:
+        yield from work(_counted(partition.batches(spare_cores), progress, progress.advance))
+        progress.advance(partition.size)
+
+
+def _draining(items: list[Partition]) -> Iterator[Partition]:
+    while items:
+        yield items.pop(0)
+
+
+def _counted(
+    batches: Iterator[Batch], progress: Progress, between: Callable[[], None]
+) -> Iterator[Batch]:
+    for batch in batches:
+        yield batch
+        progress.rows += batch.data.num_rows
+        between()
+
+
+class _Pool:
+    def __init__(
+        self, work: Work[Any], threads: int, spare_cores: bool, progress: Progress
+    ) -> None:
+        self._work, self._threads, self._spare_cores = work, threads, spare_cores
+        self._progress = progress
+        self._stopped = threading.Event()
+
+    def run(self, partitions: Iterator[Partition]) -> Iterator[Any]:
+        executor = ThreadPoolExecutor(self._threads, "streamreg")
+        started: deque[tuple[int, queue.Queue[Any]]] = deque()
+        try:
+            for partition in partitions:
+                started.append((partition.size, results := queue.Queue(_BACKLOG)))
+                executor.submit(self._produce, partition, results)
+                if len(started) > self._threads + max(1, self._threads // 2):
+                    yield from self._collect(*started.popleft())
+            while started:
+                yield from self._collect(*started.popleft())
+        finally:
+            self._stopped.set()
+            executor.shutdown(wait=False, cancel_futures=True)
+
+    def _collect(self, size: int, results: queue.Queue[Any]) -> Iterator[Any]:
+        while True:
+            try:
+                result = results.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                self._progress.advance()
+                continue
+            if isinstance(result, _End):
+                break
+            yield result
+        if result.error is not None:
+            raise result.error
+        self._progress.advance(size)
+
+    def _produce(self, partition: Partition, results: queue.Queue[Any]) -> None:
+        batches = partition.batches
+        try:
+            for result in self._work(
+                _counted(batches(self._spare_cores), self._progress, self._check)
+            ):
+                self._put(results, result)
+        except BaseException as error:
+            self._put(results, _End(error))
+        else:
+            self._put(results, _End(None))
+
+    def _put(self, results: queue.Queue[Any], result: Any) -> None:
+        while True:
+            self._check()
+            with suppress(queue.Full):
+                return results.put(result, timeout=_POLL_SECONDS)
+
+    def _check(self) -> None:
+        # An abandoned iterator must not keep the interpreter from exiting.
+        if self._stopped.is_set() or not threading.main_thread().is_alive():
+            raise _Stopped

@@ -1,0 +1,225 @@
+"""The numbers of a fit: coefficients with their errors and tests, and goodness of fit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.errors import DataError, unknown_name
+from streamreg.inference.distributions import f_pvalue, ratio, t_critical, t_pvalue
+from streamreg.inference.solution import Problem, Solution
+from streamreg.kernels.compile import Floats
+
+_SINGULAR = 1e-12
+
+
+class Coefficient(NamedTuple):
+    term: str
+    estimate: float
+    stderr: float
+    t: float
+    p: float
+    ci_low: float
+    ci_high: float
+
+
+@dataclass(frozen=True)
+class Covariance:
+    name: str = "classical"
+    meat: Floats | None = None
+    """The covariance of the solution's effects, in units of σ². None stands for the identity."""
+    df: int | None = None
+    """The degrees of freedom of tests, where they are not the residual ones."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimates:
+    _problem: Problem
+    _solution: Solution
+    _covariance: Covariance
+
+    @property
+    def formula(self) -> str:
+        return str(self._problem.model)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._solution.columns.names)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that are collinear with earlier ones. Their entries are NaN."""
+        return [
+            name for name, kept in zip(self.names, self._solution.kept, strict=True) if not kept
+        ]
+
+    @property
+    def nobs(self) -> int:
+        return self._problem.moments.counts.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """Rows that passed `where` but had a missing value or a weight of zero."""
+        return self._problem.moments.counts.dropped
+
+    @property
+    def df_model(self) -> int:
+        return self._solution.rank - self._has_intercept
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self._solution.rank
+
+    @property
+    def df_tests(self) -> int:
+        """The degrees of freedom of t-tests and intervals: with clusters, their number less one."""
+        return self.df_resid if self._covariance.df is None else self._covariance.df
+
+    @property
+    def vcov_type(self) -> str:
+        return self._covariance.name
+
+    @property
+    def sse(self) -> float:
+        return self._solution.sse
+
+    @property
+    def sst(self) -> float:
+        """About the weighted mean, or about zero if the model has no intercept, as in R."""
+        return self._explained + self.sse
+
+    @property
+    def sigma(self) -> float:
+        return math.sqrt(self.sse / self.df_resid) if self.df_resid > 0 else math.nan
+
+    @property
+    def sigma2_mle(self) -> float:
+        return self.sse / self.nobs
+
+    @property
+    def r2(self) -> float:
+        return float(ratio(self._explained, self.sst)) if self.df_model else 0.0
+
+    @property
+    def adj_r2(self) -> float:
+        if not self.df_model:
+            return 0.0
+        return float(1 - ratio(self.sigma**2 * (self.nobs - self._has_intercept), self.sst))
+
+    @cached_property
+    def fvalue(self) -> float:
+        """The statistic for all terms but the intercept, under the fit's covariance."""
+        first, meat = int(self._has_intercept), self._covariance.meat
+        effects = ratio(self._solution.effects[first:], self.sigma)
+        return wald_statistic(effects, None if meat is None else meat[first:, first:])
+
+    @property
+    def f_pvalue(self) -> float:
+        return float(f_pvalue(self.fvalue, self.df_model, self.df_tests))
+
+    @property
+    def loglik(self) -> float:
+        log_variance = math.log(self.sigma2_mle) if self.sse else -math.inf
+        log_weights = self._problem.moments.counts.log_weights
+        return (log_weights - self.nobs * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+
+    @property
+    def aic(self) -> float:
+        """σ counts as a parameter, as in R. statsmodels leaves it out."""
+        return 2 * self._parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.nobs) * self._parameters - 2 * self.loglik
+
+    @cached_property
+    def coef(self) -> Floats:
+        return self._by_term(self._solution.coef)
+
+    @cached_property
+    def stderr(self) -> Floats:
+        variances = np.einsum("ij,ij->j", self._solution.transform, self._spread)
+        return self._by_term(self.sigma * np.sqrt(np.maximum(variances, 0)))
+
+    @cached_property
+    def tvalue(self) -> Floats:
+        return self._by_term(ratio(self.coef, self.stderr))
+
+    @cached_property
+    def pvalue(self) -> Floats:
+        return self._by_term(t_pvalue(self.tvalue, self.df_tests))
+
+    @cached_property
+    def vcov(self) -> Floats:
+        errors = self.stderr[self.stderr > 0]
+        if ((errors > 1e153) | (errors < 1e-153)).any():
+            raise DataError(
+                "The variances of these coefficients are beyond float64, though their standard "
+                "errors are not. Rescale the columns."
+            )
+        matrix = (self.sigma * self._solution.transform).T @ (self.sigma * self._spread)
+        return self._by_term(self._by_term((matrix + matrix.T) / 2).T)
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """The lower and upper bound of each term, as two columns."""
+        reach = t_critical(level, self.df_tests) * self.stderr
+        return np.column_stack([self.coef - reach, self.coef + reach])
+
+    def __getitem__(self, term: str) -> Coefficient:
+        return Coefficient(term, *self._table[self._index(term)].tolist())
+
+    def __contains__(self, term: object) -> bool:
+        return term in self._positions
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.column_stack([self.coef, self.stderr, self.tvalue, self.pvalue, self.conf_int()])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def _index(self, term: str) -> int:
+        if term not in self._positions:
+            raise unknown_name("term", term, self.names)
+        return self._positions[term]
+
+    @property
+    def _has_intercept(self) -> bool:
+        return self._problem.model.intercept
+
+    @property
+    def _parameters(self) -> float:
+        return self.nobs - self.df_resid + 1
+
+    @property
+    def _explained(self) -> float:
+        return float(np.square(self._solution.effects[self._has_intercept :]).sum())
+
+    @property
+    def _spread(self) -> Floats:
+        meat, transform = self._covariance.meat, self._solution.transform
+        return transform if meat is None else meat @ transform
+
+    def _by_term(self, values: Floats) -> Floats:
+        result = np.where(self._solution.kept, values, np.nan)
+        result.flags.writeable = False
+        return result
+
+
+def wald_statistic(effects: Floats, meat: Floats | None) -> float:
+    """The F form of the test that effects with this covariance are zero; NaN if it is singular."""
+    if np.isnan(effects).all():
+        return math.nan
+    if meat is not None and np.isfinite(effects).all():
+        if not np.isfinite(meat).all():
+            return math.nan
+        variances, axes = np.linalg.eigh(meat)
+        if variances[0] <= _SINGULAR * variances[-1]:
+            return math.nan
+        effects = effects @ axes / np.sqrt(variances)
+    return float(np.nansum(np.square(effects)) / len(effects))

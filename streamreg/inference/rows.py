@@ -1,0 +1,204 @@
+"""A fit applied to the rows of a batch. Every further pass is built on this."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.design.encoder import UNWEIGHTED, Encoder
+from streamreg.errors import DataError
+from streamreg.formula import Factor
+from streamreg.inference.estimates import Estimates
+from streamreg.inference.geometry import ARITHMETIC_NOISE
+from streamreg.kernels import rows as kernels
+from streamreg.kernels.compile import Codes, Floats, Mask
+from streamreg.kernels.workspace import workspace
+from streamreg.sources import Batch
+from streamreg.statistics.moments import too_large
+
+# Residuals this much smaller than the terms that cancel in them are computed in double-double.
+_CANCELLATION = 1e3
+_RESIDUAL, _RESPONSE = slice(0, 1), slice(1, 2)
+
+
+class QuadraticForm(NamedTuple):
+    """z ↦ ‖F·z‖², arranged so that a row costs no more than its slots that are not zero."""
+
+    triangle: Floats
+    among_cells: Floats
+
+    @classmethod
+    def of(cls, factor: Floats, dense: int) -> QuadraticForm:
+        triangle = np.linalg.qr(factor, mode="r")
+        return cls(np.ascontiguousarray(triangle[:dense]), triangle[dense:].T @ triangle[dense:])
+
+
+class RowModel:
+    """What a worker needs of a fit. Each partition takes its own `fork`."""
+
+    def __init__(self, fit: Estimates, leverage: bool = False, predicting: bool = False) -> None:
+        problem, solution = fit._problem, fit._solution
+        moments = problem.moments
+        self.encoder = Encoder(moments.layout, _predictors(fit) if predicting else None)
+        self.slots, self.origin = moments.slots.frozen(), moments.origin
+        self.sigma, self.rank, self.df_resid = fit.sigma, solution.rank, fit.df_resid
+        response = problem.catalogue().factors([problem.model.response]).directions
+        self.directions = np.concatenate([solution.residual, response], axis=1)
+        size = len(self.slots)
+        norms = np.sqrt(np.abs(moments.matrix[0].diagonal()[:size]))
+        self.magnitude = float(np.abs(solution.residual[0, 0, :size]) @ norms)
+        """The norm of the terms that cancel in the residuals."""
+        self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(fit.sse)
+        self.hat = QuadraticForm.of(solution.orthonormal, len(self.origin)) if leverage else None
+
+    def fork(self) -> RowModel:
+        result = copy.copy(self)
+        result.slots = self.slots.frozen()
+        return result
+
+    def read(self, batch: Batch) -> RowBlock:
+        return RowBlock(self, batch)
+
+
+def _predictors(fit: Estimates) -> frozenset[Factor]:
+    """The model's own, and any by whose cells a sub-model's columns are held."""
+    model, slots = fit._problem.model, fit._problem.moments.slots
+    terms = (*model.terms, *model.effects, *model.endogenous)
+    factors = {*model.offsets, *(factor for term in terms for factor in term.factors)}
+    used = fit._solution.columns.directions[0].any(axis=0)
+    for grouping, first_slots in zip(slots.layout.groupings, slots.first_slots, strict=True):
+        if used[first_slots[:, None] + np.arange(len(grouping.columns))].any():
+            factors.update(grouping.factors)
+    return frozenset(factors)
+
+
+class RowBlock:
+    """The rows of one batch. Results by row are NaN where `keep` is False, and made on demand."""
+
+    def __init__(self, model: RowModel, batch: Batch) -> None:
+        self.model, self.batch = model, batch
+        self.encoded = model.encoder.encode(batch)
+        self.cells = model.slots.encode(self.encoded)
+        frame = self.encoded.frame(self.cells, UNWEIGHTED)
+        self._operands = frame, model.slots.sparse, model.origin, workspace.tile(len(model.origin))
+        self.residual = self._project(model.directions[:, _RESIDUAL], model.exact)[0]
+        self.keep: Mask = self.encoded.keep
+        self.complete = bool(self.keep.all())
+        if np.isinf(self.residual).any():
+            raise too_large(self.encoded, self.cells, model.slots)
+
+    def __len__(self) -> int:
+        return len(self.keep)
+
+    @cached_property
+    def response(self) -> Floats:
+        return self._project(self.model.directions[:, _RESPONSE], False)[0]  # type: ignore[no-any-return]
+
+    @cached_property
+    def fitted(self) -> Floats:
+        if self.model.encoder.predicting:
+            return -self.residual
+        return self.response - self.residual
+
+    @property
+    def precision(self) -> Floats | None:
+        """The precision weights, if the model has any."""
+        return None if self._frequency else self._weights
+
+    @property
+    def copies(self) -> Floats | None:
+        """The frequency weights, if the model has any."""
+        return self._weights if self._frequency else None
+
+    @cached_property
+    def standardized(self) -> Floats:
+        """√w·e/σ̂"""
+        with np.errstate(all="ignore"):
+            scaled = self.residual / self.model.sigma
+            return scaled if self.precision is None else scaled * np.sqrt(self.precision)
+
+    @cached_property
+    def leverage(self) -> Floats:
+        """Of one observation: a row that counts several times has that of each copy."""
+        assert self.model.hat is not None
+        leverage = self.quadratic(self.model.hat)
+        if self.precision is not None:
+            leverage *= self.precision
+        leverage[leverage > 1 - 1e-12] = 1.0  # R rounds in the same way
+        return leverage
+
+    def kept(self, values: Floats) -> Floats:
+        """The values of the rows that are used."""
+        return values if self.complete else values[..., self.keep]
+
+    def quadratic(self, form: QuadraticForm) -> Floats:
+        out = np.empty(len(self))
+        kernels.quadratic_form(*self._operands, *form, out)
+        return out if self.complete else np.where(self.keep, out, np.nan)
+
+    def project(self, directions: Floats) -> Floats:
+        """By float64 direction and row, its value."""
+        return self._project(np.stack([directions, np.zeros_like(directions)]), False)
+
+    def dense(self) -> Floats:
+        """By dense column and row, its value less its origin; 0 in rows that are left out."""
+        out = np.empty((len(self.model.origin), len(self)))
+        kernels.expand(*self._operands, out)
+        return out
+
+    def cross(self, vectors: Floats, out: Floats) -> None:
+        """out[k] += Σ vectors[k, row] · slots of the row, over the rows that are used."""
+        kernels.cross(*self._operands, vectors, out)
+
+    def cross_by_group(self, vector: Floats, groups: Codes, out: Floats) -> None:
+        """out[groups[row]] += vector[row] · slots of the row, over the rows that are used."""
+        kernels.cross_by_group(*self._operands, vector, groups, out)
+
+    def tally(self) -> Tally:
+        residual = self.kept(self.residual)
+        weighted = residual if self._weights is None else residual * self.kept(self._weights)
+        return Tally(len(residual), float(np.einsum("i,i", residual, weighted)))
+
+    @property
+    def _frequency(self) -> bool:
+        return self.model.encoder.layout.spec.rules.frequency
+
+    @property
+    def _weights(self) -> Any:
+        return self.encoded.weights if len(self.encoded.weights) else None
+
+    def _project(self, directions: Floats, exact: bool) -> Floats:
+        out = np.empty((directions.shape[1], len(self.encoded.keep)))
+        kernels.project(*self._operands, np.ascontiguousarray(directions), exact, out)
+        return out
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Enough of a further pass to tell whether it saw the fitted rows."""
+
+    rows: int = 0
+    sse: float = 0.0
+    unidentified: int = 0
+    """Rows with no cluster id."""
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.rows + other.rows, self.sse + other.sse, self.unidentified + other.unidentified
+        )
+
+    def require_fitted(self, fit: Estimates, model: RowModel) -> None:
+        rows = fit._problem.moments.counts.rows
+        slack = 1e-10 * fit.sse + (2 * ARITHMETIC_NOISE * model.magnitude) ** 2
+        if self.rows != rows:
+            difference = f"it has {self.rows:,} usable rows, and the fit had {rows:,}"
+        elif not abs(self.sse - fit.sse) <= slack:
+            difference = f"its SSE is {self.sse:.12g}, and that of the fit is {fit.sse:.12g}"
+        else:
+            return
+        raise DataError(f"This is not the data that was fitted, or it has changed: {difference}.")

@@ -1,0 +1,1 @@
+"""States that are updated from batches and merged, and their files."""

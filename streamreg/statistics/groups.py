@@ -1,0 +1,186 @@
+"""The distinct values, or combinations of values, that rows have had."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.design.kinds import kind_of
+from streamreg.design.labels import canonical, common_type, keys_of
+from streamreg.errors import DataError
+from streamreg.kernels.compile import Codes, Integers, Mask
+from streamreg.kernels.hashing import UNSEEN, look_up, recall
+from streamreg.sources import Position
+from streamreg.sources.arrays import from_numpy
+
+_SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
+
+
+class Groups:
+    """Numbers groups in order of arrival, and matches them by value."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.count = 0
+        self._keys = np.empty((0, 2), np.int64)
+        self._table = np.full(1, UNSEEN, np.int32)
+        self._pieces: list[list[pa.Array]] = []
+        self._types: list[pa.DataType] = []
+        self._frozen = False
+        self._forget(None)
+
+    def _forget(self, dictionary: pa.Array | None) -> None:
+        """Start a new memo of the code for each small integer, or each index into a dictionary."""
+        self._dictionary = dictionary
+        size = _SMALL_MEMO if dictionary is None else len(dictionary)
+        self._memo = np.full(size, UNSEEN, np.int32)
+
+    def copy(self) -> Groups:
+        result = self.frozen()
+        result._keys, result._table = self._keys.copy(), self._table.copy()
+        result._pieces, result._frozen = list(self._pieces), False
+        return result
+
+    def frozen(self) -> Groups:
+        """A view for one thread, to which a new group is an error."""
+        result = copy.copy(self)
+        result._frozen = True
+        result._forget(None)
+        return result
+
+    @property
+    def values(self) -> list[pa.Array]:
+        """By name, the value of each group."""
+        return [pa.concat_arrays(column) for column in zip(*self._pieces, strict=True)]
+
+    def encode(self, columns: Sequence[pa.Array], keep: Mask, start: Position, out: Codes) -> None:
+        """The code of each kept row, none of which is null. Other rows get 0."""
+        indices = self._indices(columns[0]) if len(columns) == 1 and keep.any() else None
+        if indices is None:
+            out[:] = 0
+            rows = np.flatnonzero(keep)
+            out[rows] = self._encode_rows(columns, rows, start)
+            return
+        width = indices.type.byte_width
+        address = indices.buffers()[1].address + width * indices.offset
+        missed = np.empty(len(keep), np.int64)
+        rows = missed[: recall(address, width == 8, keep, self._memo, out, missed)].copy()
+        if len(rows):
+            codes = self._encode_rows(columns, rows, start)
+            self._remember(
+                np.frombuffer(indices.buffers()[1], f"i{width}")[indices.offset + rows], codes
+            )
+            recall(address, width == 8, keep, self._memo, out, missed)
+            out[rows] = codes
+
+    def absorb(self, other: Groups) -> Codes:
+        """Add the other's groups, and return the code here of each."""
+        if other.count == 0:
+            return np.empty(0, np.int32)
+        return self._add(other._keys[: other.count], other.values, Position(None, 0))
+
+    def find(self, other: Groups) -> Codes:
+        """The code here of each of the other's groups, or UNSEEN."""
+        return self._find(other._keys[: other.count])
+
+    def _indices(self, labels: pa.Array) -> pa.Array | None:
+        """Integers that stand for the labels, with the memo made ready for them."""
+        dictionary = labels.dictionary if pa.types.is_dictionary(labels.type) else None
+        indices = labels if dictionary is None else labels.indices
+        if not pa.types.is_integer(indices.type) or pa.types.is_uint64(indices.type):
+            return None
+        if (dictionary is None) != (self._dictionary is None) or (
+            dictionary is not None and not dictionary.equals(self._dictionary)
+        ):
+            self._forget(dictionary)
+        return indices if indices.type in (pa.int32(), pa.int64()) else indices.cast(pa.int64())
+
+    def _remember(self, indices: Integers, codes: Codes) -> None:
+        small = (indices >= 0) & (indices < max(_LARGE_MEMO, len(self._memo)))
+        if (needed := int(indices[small].max(initial=0)) + 1) > len(self._memo):
+            grown = np.full(min(2 * needed, _LARGE_MEMO), UNSEEN, np.int32)
+            grown[: len(self._memo)] = self._memo
+            self._memo = grown
+        self._memo[indices[small]] = codes[small]
+
+    def _encode_rows(self, columns: Sequence[pa.Array], rows: Integers, start: Position) -> Codes:
+        if not len(rows):
+            return np.empty(0, np.int32)
+        labels = [
+            canonical(column if len(rows) == len(column) else _take(column, rows), name)
+            for column, name in zip(columns, self.names, strict=True)
+        ]
+        keys = keys_of(labels)
+        if not self._frozen:
+            return self._add(keys, labels, start)
+        self._common_types(labels, start)
+        codes = self._find(keys)
+        if codes.min() == UNSEEN:
+            first = int(codes.argmin())
+            shown = (f"{n} = {v[first].as_py()!r}" for n, v in zip(self.names, labels, strict=True))
+            raise DataError(
+                f"The fitted data has no row with {' and '.join(shown)}, "
+                f"as {start.describe(int(rows[first]))} has."
+            )
+        return codes
+
+    def _find(self, keys: Integers) -> Codes:
+        codes = np.empty(len(keys), np.int32)
+        look_up(keys, self._table, self._keys, self.count, codes, np.empty(0, np.int64))
+        return codes
+
+    def _add(self, keys: Integers, labels: Sequence[pa.Array], start: Position) -> Codes:
+        if (types := self._common_types(labels, start)) != self._types:
+            self._pieces = [self._cast(piece, types) for piece in self._pieces]
+            self._types = types
+        self._reserve(self.count + len(keys))
+        codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+        if new := look_up(keys, self._table, self._keys, self.count, codes, firsts):
+            self._pieces.append(self._cast([_take(each, firsts[:new]) for each in labels], types))
+            self.count += new
+        return codes
+
+    def _common_types(self, labels: Sequence[pa.Array], start: Position) -> list[pa.DataType]:
+        known = self._types or [column.type for column in labels]
+        for name, before, column in zip(self.names, known, labels, strict=True):
+            if (found := kind_of(column.type, name)) is not (expected := kind_of(before, name)):
+                raise DataError(
+                    f"{name} is {found.value} in {start.file or 'some of the data'} "
+                    f"but {expected.value} elsewhere, so its levels cannot be matched."
+                )
+        return [common_type(a, b.type) for a, b in zip(known, labels, strict=True)]
+
+    def _cast(self, labels: Sequence[pa.Array], types: Sequence[pa.DataType]) -> list[pa.Array]:
+        try:
+            return [column.cast(wide) for column, wide in zip(labels, types, strict=True)]
+        except pa.ArrowException as error:
+            raise DataError(
+                f"The levels of {':'.join(self.names)} are stored in types that cannot be "
+                f"matched exactly: {error}"
+            ) from error
+
+    def _reserve(self, count: int) -> None:
+        if count <= len(self._keys):
+            return
+        known, capacity = self._keys[: self.count], 1 << (count - 1).bit_length()
+        self._keys = np.empty((capacity, 2), np.int64)
+        self._table = np.full(2 * capacity, UNSEEN, np.int32)
+        unused = np.empty(self.count, np.int32), np.empty(self.count, np.int64)
+        look_up(known, self._table, self._keys, 0, *unused)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"values": self.values}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        if values := saved["values"]:
+            self._add(keys_of(values), values, Position(None, 0))
+
+
+def _take(column: pa.Array, rows: Integers) -> pa.Array:
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    return column.take(from_numpy(rows))
