@@ -9,14 +9,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.api.passes import first_pass, require_supported, robust_covariance
+from streamreg.api.passes import pose, require_plain, require_supported, robust_covariance
 from streamreg.api.rows import Rows, kept_schema
-from streamreg.errors import DataError
+from streamreg.errors import DataError, ModelError
 from streamreg.execution.runner import Runner
-from streamreg.inference import anova, association, hypotheses, row_results
+from streamreg.inference import anova, association, hypotheses, instrument_tests, row_results
+from streamreg.inference.clusters import MissingIds
 from streamreg.inference.estimates import Coefficient, Covariance, Estimates
+from streamreg.inference.fixed_effects import estimated_effects
 from streamreg.inference.hypotheses import TestResult
-from streamreg.inference.sandwich import MissingIds
 from streamreg.inference.solution import Problem
 from streamreg.inference.tables import table_of
 from streamreg.inference.vcov import Vcov, checked
@@ -30,6 +31,7 @@ _SCALARS = (
     *("sse", "sst", "sigma", "sigma2_mle", "r2", "adj_r2", "fvalue", "f_pvalue"),
     *("loglik", "aic", "bic"),
 )
+_WITH_EFFECTS = ("r2_within", "n_singletons", "n_levels")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,6 +72,13 @@ class Fit(Estimates):
 
         rows = [self[name]._asdict() for name in self.names]
         scalars = {name: strict(getattr(self, name)) for name in _SCALARS}
+        if self._problem.absorbed:
+            scalars |= {name: strict(getattr(self, name)) for name in _WITH_EFFECTS}
+        if self._problem.model.instruments:
+            tests = [*self.first_stage.values(), self.wu_hausman, self.sargan]
+            scalars["instrument_tests"] = [
+                {key: strict(value) for key, value in vars(test).items()} for test in tests if test
+            ]
         return {**scalars, "coefficients": [{k: strict(v) for k, v in r.items()} for r in rows]}
 
     def t_test(self, term: str, value: float = 0, alternative: str = "two-sided") -> TestResult:
@@ -82,10 +91,13 @@ class Fit(Estimates):
 
     def anova(self, *others: Fit, type: int | str = 1) -> pa.Table:
         """Sums of squares by term, of type 1 (sequential) or 2; or between this and nested fits."""
+        for fit in (self, *others):
+            require_plain(fit._problem.model, "anova", effects=True)
         return anova.between([self, *others]) if others else anova.by_term(self, type)
 
     def vif(self) -> pa.Table:
         """The variance inflation factor of each column."""
+        require_plain(self._problem.model, "vif", effects=True)
         return association.variance_inflation(self)
 
     @property
@@ -96,6 +108,25 @@ class Fit(Estimates):
     def correlation(self) -> association.Correlation:
         """Pearson's r among the model's numeric columns, on the fitted rows, with tests."""
         return association.correlation(self._problem)
+
+    def fixed_effects(self) -> dict[str, pa.Table]:
+        """By effect, a table of its levels and the `effect` of each."""
+        return estimated_effects(self)
+
+    @property
+    def first_stage(self) -> dict[str, TestResult]:
+        """By endogenous term, the F-test that the excluded instruments do not move it."""
+        return instrument_tests.first_stage(self)
+
+    @property
+    def sargan(self) -> TestResult | None:
+        """The test that the instruments agree, or None if there are only just enough."""
+        return instrument_tests.sargan(self)
+
+    @property
+    def wu_hausman(self) -> TestResult:
+        """The test that the endogenous terms needed no instruments."""
+        return instrument_tests.wu_hausman(self)
 
     def residuals(
         self, data: Any = None, columns: Iterable[str] | None = None, keep: Iterable[str] = ()
@@ -125,6 +156,8 @@ class Fit(Estimates):
         """
         results: dict[str, row_results.RowResult] = {"fitted": row_results.fitted}
         if interval is not None:
+            if self._problem.model.effects:
+                raise ModelError("Intervals are not available for a model with fixed effects.")
             results |= row_results.interval_bounds(self, interval, level)
         if flag_extrapolation:
             results["extrapolated"] = row_results.Extrapolation(self)
@@ -145,10 +178,9 @@ class Fit(Estimates):
         try:
             covariance = robust_covariance(self, vcov, source, self._runner)
         except MissingIds as missing:
-            moments = first_pass(spec.requiring(missing.columns), source, self._runner)
-            return Fit.of(Problem(self._problem.model, moments), source, self._runner).with_vcov(
-                vcov
-            )
+            problem = pose(spec.requiring(missing.columns), source, self._runner)
+            problem = replace(problem, model=self._problem.model)
+            return Fit.of(problem, source, self._runner).with_vcov(vcov)
         return replace(self, _covariance=covariance, _source=self._source or source)
 
     def _open(self, data: Any) -> Source:

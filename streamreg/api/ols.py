@@ -5,13 +5,12 @@ from typing import Any
 
 from streamreg.api.constants import with_constants
 from streamreg.api.fit import Fit
-from streamreg.api.passes import first_pass, require_supported
+from streamreg.api.passes import pose, require_one_pass, require_supported
 from streamreg.atomic import PathLike
 from streamreg.design.spec import RowRules, Spec
 from streamreg.execution.checkpoint import Checkpoint
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
-from streamreg.inference.solution import Problem
 from streamreg.inference.vcov import Cluster, Vcov, checked
 from streamreg.sources import open_source
 from streamreg.sources.streams import already_read
@@ -50,17 +49,19 @@ def ols(
     rules = RowRules.parse(weights, freq_weights, where)
     if isinstance(vcov, Cluster):
         rules = replace(rules, ids=vcov.columns)
-    require_supported(vcov, parsed.expand(()), rules)
+    outline = parsed.expand(())
+    require_supported(vcov, outline, rules)
+    if checkpoint is not None:
+        require_one_pass(outline, "A checkpoint")
     runner, source = Runner(threads, executor, progress), open_source(data)
-    if vcov != "classical" and not source.repeatable:
+    if (vcov != "classical" or len(outline.effects) > 1) and not source.repeatable:
         raise already_read()
     spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
     saved = (
         None if checkpoint is None else Checkpoint(checkpoint, [spec.to_dict(), repr(vcov)], source)
     )
     resumable = replace(runner, checkpoint=saved)
-    problem = Problem(spec.model, first_pass(spec, source, resumable))
-    fit = Fit.of(problem, source, resumable).with_vcov(vcov)
+    fit = Fit.of(pose(spec, source, resumable), source, resumable).with_vcov(vcov)
     if saved:
         saved.remove()
     return replace(fit, _runner=runner)

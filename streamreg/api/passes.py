@@ -2,14 +2,18 @@
 
 from dataclasses import replace
 
+from streamreg.api.panels import panel_problem
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
 from streamreg.design.spec import RowRules, Spec
 from streamreg.errors import ModelError
 from streamreg.execution.runner import Runner
 from streamreg.formula import Model
+from streamreg.inference.clusters import Clustered
 from streamreg.inference.estimates import Covariance, Estimates
-from streamreg.inference.sandwich import meat_for
+from streamreg.inference.rows import require_leverage
+from streamreg.inference.sandwich import Heteroscedastic, Meat, Serial
+from streamreg.inference.solution import Problem
 from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
 from streamreg.sources import Source, Use
 from streamreg.statistics.moments import Moments
@@ -19,12 +23,25 @@ def first_pass(spec: Spec, source: Source, runner: Runner) -> Moments:
     return runner.fold(Moments(Encoder(layout_of(spec))), source, spec.request, "Fitting")
 
 
+def pose(spec: Spec, source: Source, runner: Runner) -> Problem:
+    """The passes that come before the solve."""
+    if len(spec.model.effects) > 1:
+        return panel_problem(spec, source, runner)
+    return Problem(spec.model, first_pass(spec, source, runner))
+
+
+def _meat_for(fit: Estimates, vcov: Vcov) -> Meat:
+    if isinstance(vcov, Cluster):
+        return Clustered(fit, vcov)
+    return Serial(fit, vcov) if isinstance(vcov, NeweyWest) else Heteroscedastic(fit, vcov)
+
+
 def robust_covariance(fit: Estimates, vcov: Vcov, source: Source, runner: Runner) -> Covariance:
     request = fit._problem.moments.layout.spec.request
     if isinstance(vcov, Cluster):
         ids = dict.fromkeys(vcov.columns, Use.LABEL)
         request = replace(request, columns={**ids, **request.columns})
-    meat = runner.fold(meat_for(fit, vcov), source, request, "Standard errors")
+    meat = runner.fold(_meat_for(fit, vcov), source, request, "Standard errors")
     meat.tally.require_fitted(fit, meat.model)
     return meat.covariance(fit)
 
@@ -33,5 +50,20 @@ def require_supported(vcov: Vcov, model: Model, rules: RowRules) -> None:
     """Refuse, before any data is read, a combination that has no exact answer here."""
     if isinstance(vcov, NeweyWest) and rules.frequency:
         raise ModelError("Newey-West errors need rows in time order, which freq_weights hides.")
-    if model.effects or model.instruments:
-        raise ModelError("Fixed effects and instruments are not supported.")
+    if vcov in ("HC2", "HC3"):
+        require_leverage(model)
+
+
+def require_one_pass(model: Model, what: str) -> None:
+    if len(model.effects) > 1:
+        raise ModelError(
+            f"{what} is not available with two or more fixed effects, which need more than a "
+            "mergeable state. Absorb the largest, and write the others as C(...)."
+        )
+
+
+def require_plain(model: Model, what: str, effects: bool = False) -> None:
+    """Refuse instruments and, unless `effects` allows them, fixed effects."""
+    if model.instruments or (model.effects and not effects):
+        part = "instruments" if model.instruments else "fixed effects"
+        raise ModelError(f"{what} is not available for a model with {part}.")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.design.layout import sorted_factors
 from streamreg.errors import DataError, unknown_name
 from streamreg.inference.distributions import f_pvalue, ratio, t_critical, t_pvalue
 from streamreg.inference.solution import Problem, Solution
@@ -59,7 +60,7 @@ class Estimates:
 
     @property
     def nobs(self) -> int:
-        return self._problem.moments.counts.nobs
+        return self._problem.counts.nobs
 
     @property
     def n_dropped(self) -> int:
@@ -67,12 +68,28 @@ class Estimates:
         return self._problem.moments.counts.dropped
 
     @property
+    def n_singletons(self) -> int:
+        """Rows that were left out for being alone in a level of a fixed effect."""
+        return self._problem.moments.counts.rows - self._problem.counts.rows
+
+    @property
+    def n_levels(self) -> dict[str, int]:
+        """By fixed effect, its levels without those of singletons."""
+        absorbed, layout = self._problem.absorbed, self._problem.moments.layout
+        counts = dict(zip(layout.effects, absorbed.levels if absorbed else (), strict=True))
+        return {
+            "^".join(factor.name for factor in term.factors): counts[sorted_factors(term.factors)]
+            for term in self._problem.model.effects
+        }
+
+    @property
     def df_model(self) -> int:
         return self._solution.rank - self._has_intercept
 
     @property
     def df_resid(self) -> int:
-        return self.nobs - self._solution.rank
+        absorbed = self._problem.absorbed
+        return self.nobs - self._solution.rank - (absorbed.parameters if absorbed else 0)
 
     @property
     def df_tests(self) -> int:
@@ -87,10 +104,12 @@ class Estimates:
     def sse(self) -> float:
         return self._solution.sse
 
-    @property
+    @cached_property
     def sst(self) -> float:
         """About the weighted mean, or about zero if the model has no intercept, as in R."""
-        return self._explained + self.sse
+        if self._is_projection:
+            return self._explained + self.sse
+        return self._problem.outcome_squares(self._problem.total_geometry(), self._is_centred)
 
     @property
     def sigma(self) -> float:
@@ -102,13 +121,23 @@ class Estimates:
 
     @property
     def r2(self) -> float:
+        if not self._is_projection:
+            return float(1 - ratio(self.sse, self.sst))
         return float(ratio(self._explained, self.sst)) if self.df_model else 0.0
+
+    @cached_property
+    def r2_within(self) -> float:
+        """The share explained of what the fixed effects leave. Without any, it is `r2`."""
+        problem = self._problem
+        if not problem.absorbed:
+            return self.r2
+        return float(1 - ratio(self.sse, problem.outcome_squares(problem.geometry(), False)))
 
     @property
     def adj_r2(self) -> float:
-        if not self.df_model:
+        if self._is_projection and not self.df_model:
             return 0.0
-        return float(1 - ratio(self.sigma**2 * (self.nobs - self._has_intercept), self.sst))
+        return float(1 - ratio(self.sigma**2 * (self.nobs - self._is_centred), self.sst))
 
     @cached_property
     def fvalue(self) -> float:
@@ -124,7 +153,7 @@ class Estimates:
     @property
     def loglik(self) -> float:
         log_variance = math.log(self.sigma2_mle) if self.sse else -math.inf
-        log_weights = self._problem.moments.counts.log_weights
+        log_weights = self._problem.counts.log_weights
         return (log_weights - self.nobs * (math.log(2 * math.pi) + 1 + log_variance)) / 2
 
     @property
@@ -190,7 +219,16 @@ class Estimates:
 
     @property
     def _has_intercept(self) -> bool:
-        return self._problem.model.intercept
+        return self._problem.model.intercept and not self._problem.model.effects
+
+    @property
+    def _is_centred(self) -> bool:
+        return self._problem.model.intercept or bool(self._problem.model.effects)
+
+    @property
+    def _is_projection(self) -> bool:
+        """Whether the terms' effects and the residuals add up to the response."""
+        return not (self._problem.model.effects or self._problem.model.instruments)
 
     @property
     def _parameters(self) -> float:

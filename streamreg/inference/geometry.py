@@ -81,3 +81,15 @@ def product(a: Floats, b: Floats) -> Floats:
     result = np.zeros((2, a.shape[1], padded(b.shape[1])))
     multiply_transposed(np.ascontiguousarray(a), np.ascontiguousarray(b), result)
     return result
+
+
+def transposed(matrix: Floats) -> Floats:
+    """With its rows padded."""
+    _, rows, columns = matrix.shape
+    result = np.zeros((2, columns, padded(rows)))
+    result[:, :, :rows] = matrix.transpose(0, 2, 1)
+    return result
+
+
+def matmul(a: Floats, b: Floats) -> Floats:
+    return product(a, transposed(b))

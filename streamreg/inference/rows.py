@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.design.encoder import UNWEIGHTED, Encoder
-from streamreg.errors import DataError
-from streamreg.formula import Factor
+from streamreg.design.encoder import Encoder
+from streamreg.errors import DataError, ModelError
+from streamreg.formula import Factor, Model
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.geometry import ARITHMETIC_NOISE
+from streamreg.inference.reading import Operands, Reader
 from streamreg.kernels import rows as kernels
 from streamreg.kernels.compile import Codes, Floats, Mask
-from streamreg.kernels.workspace import workspace
 from streamreg.sources import Batch
 from streamreg.statistics.moments import too_large
+from streamreg.statistics.slots import Slots
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
-_RESIDUAL, _RESPONSE = slice(0, 1), slice(1, 2)
 
 
 class QuadraticForm(NamedTuple):
@@ -43,26 +43,56 @@ class RowModel:
 
     def __init__(self, fit: Estimates, leverage: bool = False, predicting: bool = False) -> None:
         problem, solution = fit._problem, fit._solution
-        moments = problem.moments
-        self.encoder = Encoder(moments.layout, _predictors(fit) if predicting else None)
-        self.slots, self.origin = moments.slots.frozen(), moments.origin
-        self.sigma, self.rank, self.df_resid = fit.sigma, solution.rank, fit.df_resid
-        response = problem.catalogue().factors([problem.model.response]).directions
-        self.directions = np.concatenate([solution.residual, response], axis=1)
+        self.reader = Reader(problem, _predictors(fit) if predicting else None)
+        self.sigma, self.df_resid, self.rank = fit.sigma, fit.df_resid, fit.nobs - fit.df_resid
+        self.residual = self.regressed(solution.residual)
+        self.response = problem.catalogue().factors([problem.model.response]).directions
         size = len(self.slots)
-        norms = np.sqrt(np.abs(moments.matrix[0].diagonal()[:size]))
-        self.magnitude = float(np.abs(solution.residual[0, 0, :size]) @ norms)
+        norms = np.sqrt(np.abs(problem.moments.matrix[0].diagonal()[:size]))
+        self.magnitude = float(np.abs(self.residual[0, 0, :size]) @ norms)
         """The norm of the terms that cancel in the residuals."""
         self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(fit.sse)
-        self.hat = QuadraticForm.of(solution.orthonormal, len(self.origin)) if leverage else None
+        self.hat = self.level_leverage = None
+        if leverage:
+            require_leverage(problem.model)
+            self.hat = QuadraticForm.of(self.regressed(solution.orthonormal), self.reader.dense)
+            if problem.absorbed:
+                self.level_leverage = 1 / problem.moments.effects[0].sums[:, 0]
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.reader.encoder
+
+    @property
+    def slots(self) -> Slots:
+        return self.reader.slots
+
+    @property
+    def origin(self) -> Floats:
+        return self.reader.origin
+
+    def regressed(self, directions: Floats) -> Floats:
+        """Directions to apply to rows, of whose constant fixed effects leave nothing."""
+        directions = directions.copy()
+        if self.reader.absorbed:
+            directions[..., 0] = 0.0
+        return directions
 
     def fork(self) -> RowModel:
         result = copy.copy(self)
-        result.slots = self.slots.frozen()
+        result.reader = self.reader.fork()
         return result
 
     def read(self, batch: Batch) -> RowBlock:
         return RowBlock(self, batch)
+
+
+def require_leverage(model: Model) -> None:
+    if len(model.effects) > 1:
+        raise ModelError(
+            "Leverage, and with it HC2, HC3 and the measures of influence, is not available with "
+            "two or more fixed effects. Use HC1 or clusters."
+        )
 
 
 def _predictors(fit: Estimates) -> frozenset[Factor]:
@@ -82,11 +112,10 @@ class RowBlock:
 
     def __init__(self, model: RowModel, batch: Batch) -> None:
         self.model, self.batch = model, batch
-        self.encoded = model.encoder.encode(batch)
-        self.cells = model.slots.encode(self.encoded)
-        frame = self.encoded.frame(self.cells, UNWEIGHTED)
-        self._operands = frame, model.slots.sparse, model.origin, workspace.tile(len(model.origin))
-        self.residual = self._project(model.directions[:, _RESIDUAL], model.exact)[0]
+        self.rows = model.reader.read(batch)
+        self.encoded, self.cells = self.rows.encoded, self.rows.cells
+        self._operands = self.rows.regressed
+        self.residual = _project(self._operands, model.residual, model.exact)[0]
         self.keep: Mask = self.encoded.keep
         self.complete = bool(self.keep.all())
         if np.isinf(self.residual).any():
@@ -97,7 +126,7 @@ class RowBlock:
 
     @cached_property
     def response(self) -> Floats:
-        return self._project(self.model.directions[:, _RESPONSE], False)[0]  # type: ignore[no-any-return]
+        return _project(self.rows.stored, self.model.response, False)[0]  # type: ignore[no-any-return]
 
     @cached_property
     def fitted(self) -> Floats:
@@ -127,6 +156,8 @@ class RowBlock:
         """Of one observation: a row that counts several times has that of each copy."""
         assert self.model.hat is not None
         leverage = self.quadratic(self.model.hat)
+        if self.model.level_leverage is not None:
+            leverage += self.model.level_leverage[self.cells[-1]]
         if self.precision is not None:
             leverage *= self.precision
         leverage[leverage > 1 - 1e-12] = 1.0  # R rounds in the same way
@@ -143,12 +174,12 @@ class RowBlock:
 
     def project(self, directions: Floats) -> Floats:
         """By float64 direction and row, its value."""
-        return self._project(np.stack([directions, np.zeros_like(directions)]), False)
+        return _project(self._operands, np.stack([directions, np.zeros_like(directions)]), False)
 
     def dense(self) -> Floats:
         """By dense column and row, its value less its origin; 0 in rows that are left out."""
         out = np.empty((len(self.model.origin), len(self)))
-        kernels.expand(*self._operands, out)
+        kernels.expand(*self.rows.stored, out)
         return out
 
     def cross(self, vectors: Floats, out: Floats) -> None:
@@ -166,16 +197,17 @@ class RowBlock:
 
     @property
     def _frequency(self) -> bool:
-        return self.model.encoder.layout.spec.rules.frequency
+        return self.model.reader.frequency
 
     @property
     def _weights(self) -> Any:
         return self.encoded.weights if len(self.encoded.weights) else None
 
-    def _project(self, directions: Floats, exact: bool) -> Floats:
-        out = np.empty((directions.shape[1], len(self.encoded.keep)))
-        kernels.project(*self._operands, np.ascontiguousarray(directions), exact, out)
-        return out
+
+def _project(operands: Operands, directions: Floats, exact: bool) -> Floats:
+    out = np.empty((directions.shape[1], len(operands.frame.keep)))
+    kernels.project(*operands, directions, exact, out)
+    return out
 
 
 @dataclass(frozen=True)
@@ -193,8 +225,10 @@ class Tally:
         )
 
     def require_fitted(self, fit: Estimates, model: RowModel) -> None:
-        rows = fit._problem.moments.counts.rows
-        slack = 1e-10 * fit.sse + (2 * ARITHMETIC_NOISE * model.magnitude) ** 2
+        rows, rounding = fit._problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
+        # An SSE of zero stands for any that is below the noise.
+        noise = 2 * np.abs(model.residual[0, 0]) @ fit._problem.geometry().noise
+        slack = 1e-10 * fit.sse + rounding * math.sqrt(fit.sse) + noise**2
         if self.rows != rows:
             difference = f"it has {self.rows:,} usable rows, and the fit had {rows:,}"
         elif not abs(self.sse - fit.sse) <= slack:

@@ -1,95 +1,79 @@
-"""Least squares, solved in double-double."""
+"""A model posed on a state."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-import numpy as np
+from functools import cached_property
 
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
+from streamreg.inference.absorbed import Absorbed, absorb_one
 from streamreg.inference.columns import Catalogue, Columns
-from streamreg.inference.geometry import Geometry, product
-from streamreg.kernels.compile import Floats, Mask
-from streamreg.statistics.moments import Moments
+from streamreg.inference.geometry import Geometry
+from streamreg.inference.instruments import two_stage
+from streamreg.inference.least_squares import Solution, least_squares
+from streamreg.statistics.moments import Counts, Moments
 
-
-@dataclass(frozen=True)
-class Solution:
-    """The regression of one column on others, with an orthonormal basis Q for their span.
-
-    Covariances are kept in that basis, where they are well conditioned whatever the design is.
-    """
-
-    columns: Columns
-    kept: Mask
-    """False for a column that earlier ones explain, down to the rounding of its type."""
-    coef: Floats
-    """0 where not kept."""
-    basis: Floats
-    """The directions of Q, before division by `norms`."""
-    norms: Floats
-    effects: Floats
-    """Qᵀy"""
-    transform: Floats
-    """coef = transformᵀ · effects"""
-    residual: Floats
-    """The direction of y − Xβ."""
-    sse: float
-
-    @property
-    def rank(self) -> int:
-        return len(self.norms)
-
-    @property
-    def orthonormal(self) -> Floats:
-        """Q in float64, by column and slot."""
-        return self.basis[0] / self.norms[:, None]  # type: ignore[no-any-return]
-
-
-def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Solution:
-    both, count = columns + outcome, len(columns)
-    left = geometry.residuals(both.directions, both.rounding, count)
-    kept = left.squares[:count] > 0
-    rows = np.flatnonzero(kept)
-    norms = np.sqrt(left.squares[rows])
-    return Solution(
-        columns=columns,
-        kept=kept,
-        coef=0.0 - left.coefficients[count, :count],
-        basis=left.directions[:, rows],
-        norms=norms,
-        effects=product(outcome.directions, left.images)[0, 0, rows] / norms,
-        transform=left.coefficients[rows, :count] / norms[:, None],
-        residual=left.directions[:, count:].copy(),
-        sse=float(left.squares[count]),
-    )
+__all__ = ["Problem", "Solution", "least_squares", "no_usable_rows"]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A model, and a state that holds its columns."""
-
     model: Model
     moments: Moments
+    several_effects: Absorbed | None = None
+    """Two or more fixed effects take more than the state to absorb."""
 
     def __post_init__(self) -> None:
-        counts = self.moments.counts
-        if not counts.rows:
+        if not self.moments.counts.rows:
             raise no_usable_rows(self.moments)
+
+    @cached_property
+    def absorbed(self) -> Absorbed | None:
+        return absorb_one(self.moments) if len(self.moments.effects) == 1 else self.several_effects
+
+    @property
+    def counts(self) -> Counts:
+        return self.absorbed.counts if self.absorbed else self.moments.counts
 
     def catalogue(self) -> Catalogue:
         return Catalogue(self.moments)
 
     def geometry(self) -> Geometry:
-        return Geometry.of(self.moments.symmetric())
+        """Of the columns as they are regressed: less their fixed effects."""
+        return self.absorbed.within if self.absorbed else self.total_geometry()
+
+    def total_geometry(self) -> Geometry:
+        return self.absorbed.total if self.absorbed else Geometry.of(self.moments.symmetric())
+
+    def all_columns(self) -> Columns:
+        exogenous, endogenous, instruments, outcome = self._columns()
+        return exogenous + endogenous + instruments + outcome
+
+    def outcome_squares(self, geometry: Geometry, centred: bool) -> float:
+        catalogue = self.catalogue()
+        both = catalogue.constant() + catalogue.outcome(self.model)
+        return float(geometry.residuals(both.directions, both.rounding, int(centred)).squares[1])
 
     def solve(self) -> Solution:
+        if not self.counts.rows:
+            raise DataError("No usable rows: every row is alone in a level of a fixed effect.")
+        if self.model.instruments:
+            return two_stage(self.geometry(), *self._columns())
         catalogue = self.catalogue()
         columns = catalogue.regressors(self.model)
-        if not len(columns):
+        if not len(columns) and not self.model.effects:
             raise ModelError(f"The model {self.model} has no terms and no intercept.")
         return least_squares(self.geometry(), columns, catalogue.outcome(self.model))
+
+    def _columns(self) -> tuple[Columns, Columns, Columns, Columns]:
+        catalogue, model = self.catalogue(), self.model
+        return (
+            catalogue.regressors(model),
+            catalogue.terms(model, model.endogenous, after=model.terms),
+            catalogue.terms(model, model.instruments, after=model.terms),
+            catalogue.outcome(model),
+        )
 
 
 def no_usable_rows(moments: Moments) -> DataError:

@@ -49,11 +49,16 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
         return compiled
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: _Function, **options: Any) -> _Function:
     """An entry point: called from Python, releases the GIL, and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, **(_OPTIONS | options))(function)
     dispatcher._cache = _PackageCache(function)
     return cast(_Function, dispatcher)
+
+
+def allocating_kernel(function: _Function) -> _Function:
+    """A kernel that makes arrays and lists of its own."""
+    return kernel(function, _nrt=True)
 
 
 def helper(function: _Function) -> _Function:

@@ -11,6 +11,7 @@ from typing import Any
 
 from streamreg.design.kinds import UNITS
 from streamreg.inference.estimates import Estimates
+from streamreg.inference.instrument_tests import first_stage, sargan, wu_hausman
 
 _LEAST_WIDTH = 78
 _LISTED = 10
@@ -72,6 +73,8 @@ def _figures(fit: Estimates) -> Table:
         ("AIC", f"{fit.aic:,.2f}"),
         ("BIC", f"{fit.bic:,.2f}"),
     ]
+    if fit._problem.absorbed:
+        right.insert(2, ("Within R-squared", f"{fit.r2_within:.6f}"))
     return [(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))]
 
 
@@ -94,6 +97,11 @@ def _notes(fit: Estimates) -> Iterator[str]:
     moments = fit._problem.moments
     counts = moments.counts
     yield f"Standard errors: {fit.vcov_type}."
+    if fit.n_levels:
+        effects = ", ".join(f"{name} ({count:,})" for name, count in fit.n_levels.items())
+        yield f"Fixed effects: {effects}. Singleton rows left out: {fit.n_singletons:,}."
+    if fit._problem.model.instruments:
+        yield from _instrument_notes(fit)
     causes = {
         "with a missing value": counts.dropped - counts.outside_domain - counts.weightless,
         "outside the domain of a function (such as the log of a negative)": counts.outside_domain,
@@ -108,12 +116,18 @@ def _notes(fit: Estimates) -> Iterator[str]:
     for kind, unit in UNITS.items():
         if names := [n for n, each in moments.layout.spec.kinds if each is kind and n in used]:
             yield f"In {unit}: {_listed(names)}."
-    if not fit._problem.model.intercept:
+    if not fit._is_centred:
         yield "With no intercept, R-squared and F are measured from zero, not from the mean."
     if fit.df_resid <= 0:
         yield "With no residual degrees of freedom, errors cannot be estimated."
     elif fit.sse == 0:
         yield "The fit is perfect, so the tests mean nothing."
+
+
+def _instrument_notes(fit: Estimates) -> Iterator[str]:
+    tests = [*first_stage(fit).values(), wu_hausman(fit), sargan(fit)]
+    for test in filter(None, tests):
+        yield f"{test.name}: {number(test.statistic)} (p {probability(test.p)})."
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from streamreg.design.kinds import kind_of
 from streamreg.design.labels import canonical, common_type, keys_of
 from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Integers, Mask
-from streamreg.kernels.hashing import UNSEEN, look_up, recall
+from streamreg.kernels.hashing import UNSEEN, combine_keys, look_up, recall
 from streamreg.sources import Position
 from streamreg.sources.arrays import from_numpy
 
@@ -83,9 +83,11 @@ class Groups:
             return np.empty(0, np.int32)
         return self._add(other._keys[: other.count], other.values, Position(None, 0))
 
-    def find(self, other: Groups) -> Codes:
-        """The code here of each of the other's groups, or UNSEEN."""
-        return self._find(other._keys[: other.count])
+    def fingerprints(self, codes: Codes) -> Integers:
+        """A 64-bit hash of each code's value, the same in any `Groups`."""
+        keys = self._keys[codes]
+        combine_keys(keys, keys.copy())
+        return keys[:, 0]
 
     def _indices(self, labels: pa.Array) -> pa.Array | None:
         """Integers that stand for the labels, with the memo made ready for them."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
+import operator
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -14,17 +15,13 @@ from streamreg.design.encoder import UNWEIGHTED, Encoded, Encoder
 from streamreg.design.layout import Layout
 from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
-from streamreg.kernels.cells import accumulate_cells
 from streamreg.kernels.compile import Codes, Floats
-from streamreg.kernels.origins import merge_sums, scale_sums
 from streamreg.kernels.rows import expand
-from streamreg.kernels.workspace import padded, workspace
+from streamreg.kernels.workspace import workspace
 from streamreg.sources import Batch
+from streamreg.statistics.level_sums import LevelSums
+from streamreg.statistics.products import TooLarge
 from streamreg.statistics.slots import Slots
-
-# The least share of a column's square that the others must leave unexplained for float64 sums to
-# keep ten digits. An error is amplified by the root of a predictor's share times the response's.
-_PREDICTOR_MARGIN, _RESPONSE_MARGIN = 1e-3, 1e-5
 
 
 @dataclass
@@ -45,28 +42,53 @@ class Counts:
         whole = int(self.observations)
         return whole if whole == self.observations else cast(int, self.observations)
 
+    @classmethod
+    def of(cls, encoded: Encoded, frequency: bool) -> Counts:
+        """Of a batch that kernels have been through."""
+        rows = int(np.count_nonzero(encoded.keep))
+        dropped = len(encoded.keep) - rows - int(encoded.filtered)
+        counts = cls(rows, rows, dropped, int(encoded.outside_domain), int(encoded.weightless))
+        if len(encoded.weights):
+            weights = (
+                encoded.weights if rows == len(encoded.keep) else encoded.weights[encoded.keep]
+            )
+            if frequency:
+                counts.observations = float(weights.sum())
+            else:
+                counts.log_weights = float(np.log(weights).sum())
+        return counts
+
     def __add__(self, other: Counts) -> Counts:
-        return Counts(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+        return Counts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 class Moments:
-    """Double-double sums of products among the slots, about an origin near their means."""
+    """The sums of products of a model's columns, and the sums in each level of its effects."""
 
     def __init__(self, encoder: Encoder, slots: Slots | None = None) -> None:
         self.encoder = encoder
         self.layout: Layout = encoder.layout
         self.slots = slots or Slots(self.layout)
-        columns = len(self.layout.products)
         self.counts = Counts()
-        self.matrix = np.zeros((2, padded(len(self.slots)), padded(len(self.slots))))
-        """Only the lower triangle of the first len(slots) rows has meaning."""
-        self.origin = np.zeros(columns)
-        self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
-        self.rounding = np.zeros(columns)
-        self._margins = np.full(columns, _PREDICTOR_MARGIN)
-        response = self.layout.column_of_factor(self.layout.spec.model.response)
-        self._margins[[0, response]] = _RESPONSE_MARGIN
-        self._expect_ill = False
+        self.products = self.slots.empty_products()
+        self.effects = [LevelSums() for _ in self.layout.effects]
+        self.rounding = np.zeros(len(self.layout.products))
+        """By dense column, the largest relative error of the types that it was stored in."""
+
+    @property
+    def matrix(self) -> Floats:
+        return self.products.matrix
+
+    @property
+    def origin(self) -> Floats:
+        return self.products.origin
+
+    @property
+    def extent(self) -> Floats:
+        return self.products.extent
+
+    def symmetric(self) -> Floats:
+        return self.products.symmetric()
 
     def fresh(self) -> Moments:
         return Moments(self.encoder)
@@ -74,105 +96,84 @@ class Moments:
     def copy(self) -> Moments:
         result = self.disposable()
         result.slots, result.counts = self.slots.copy(), copy.copy(self.counts)
-        result.extent = self.extent.copy()
+        result.effects = [effect.copy() for effect in self.effects]
         return result
 
     def disposable(self) -> Moments:
         """A copy of as much as being merged into another would use up."""
         result = copy.copy(self)
-        result.matrix, result.origin = self.matrix.copy(), self.origin.copy()
+        result.products = self.products.copy()
         return result
 
     def update(self, batch: Batch) -> None:
         encoded = self.encoder.encode(batch)
-        self.add(encoded, self.slots.encode(encoded), encoded.weights)
+        self.add(encoded, self.slots.encode(encoded))
 
-    def add(self, encoded: Encoded, cells: Codes, weights: Floats) -> None:
-        self._make_room()
-        frame, columns = encoded.frame(cells, weights), len(self.origin)
-        sums = dense.Sums(self.matrix, self.slots.table, self.origin, self.extent, self._margins)
-        tile = workspace.tile(columns)
-        outcome = dense.accumulate(frame, sums, tile, workspace.chunk(columns), self._expect_ill)
-        if outcome == dense.TOO_LARGE:
-            raise too_large(encoded, cells, self.slots)
-        self._expect_ill = outcome == dense.ILL_CONDITIONED
-        rows = int(np.count_nonzero(encoded.keep))
-        if rows and self.layout.groupings:
-            accumulate_cells(frame, self.slots.sparse, sums, tile, workspace.by_row(columns))
-        if rows:
+    def add(self, encoded: Encoded, cells: Codes) -> None:
+        self._extend()
+        frame, sparse = encoded.frame(cells), self.slots.sparse
+        try:
+            self.products.add(frame, sparse)
+        except TooLarge:
+            raise too_large(encoded, cells, self.slots) from None
+        counts = Counts.of(encoded, self.layout.spec.rules.frequency)
+        self.counts += counts
+        if counts.rows:
             self.rounding = np.maximum(self.rounding, encoded.rounding)
-        self._count(encoded, rows)
-
-    def _count(self, encoded: Encoded, rows: int) -> None:
-        counts = self.counts
-        counts.rows += rows
-        counts.dropped += int(len(encoded.keep) - rows - encoded.filtered)
-        counts.outside_domain += int(encoded.outside_domain)
-        counts.weightless += int(encoded.weightless)
-        if self.layout.spec.rules.frequency:
-            counts.observations += float(encoded.weights[encoded.keep].sum())
-        else:
-            counts.observations += rows
-            if len(encoded.weights):
-                counts.log_weights += float(np.log(encoded.weights[encoded.keep]).sum())
+            for effect, codes in zip(self.effects, self.slots.of_effects(cells), strict=True):
+                effect.add(frame, sparse, self.origin, codes)
 
     def merge(self, later: Moments) -> None:
         """Add `later`, which this uses up."""
-        places, _ = self.slots.absorb(later.slots)
-        self._make_room()
-        if later.counts.rows:
-            own = self.matrix, self.slots.table, self.origin
-            theirs = later.matrix, later.slots.table, later.origin
-            merge_sums(*own, *theirs, places, np.empty_like(self.origin))
-        np.minimum(self.extent[0], later.extent[0], out=self.extent[0])
-        np.maximum(self.extent[1], later.extent[1], out=self.extent[1])
+        self.absorb(later)
+
+    def absorb(self, later: Moments) -> list[Codes]:
+        """Merge, and return for each fixed effect the code here of each of `later`'s levels."""
+        places, codes = self.slots.absorb(later.slots)
+        self._extend()
+        own_origin, later_origin = self.origin.copy(), later.origin.copy()
+        self.products.merge(later.products, places)
+        for own, theirs, levels in zip(
+            self.effects, later.effects, self.slots.of_effects(codes), strict=True
+        ):
+            own.move(self.slots.table, own_origin, self.origin)
+            own.merge(theirs, later.slots.table, (self.origin, later_origin), levels, places)
         self.rounding = np.maximum(self.rounding, later.rounding)
         self.counts += later.counts
+        return self.slots.of_effects(codes)
 
     def discount(self, factor: float) -> None:
         """Multiply the weight of every row so far."""
-        scale_sums(self.matrix, factor)
+        for sums in (self.products, *self.effects):
+            sums.scale(factor)  # type: ignore[attr-defined]
         if self.layout.spec.rules.frequency:
             self.counts.observations *= factor
         else:
             self.counts.log_weights += self.counts.rows * math.log(factor)
 
-    def symmetric(self) -> Floats:
-        """The whole matrix, padded with zeros."""
-        size = len(self.slots)
-        result = np.zeros((2, padded(size), padded(size)))
-        for part, stored in zip(result, self.matrix, strict=True):
-            lower = stored[:size, :size]
-            part[:size, :size] = np.where(np.tri(size, dtype=bool), lower, lower.T)
-        return result
-
-    def _make_room(self) -> None:
-        room = self.matrix.shape[1]
-        if len(self.slots) > room:
-            size = padded(len(self.slots) * 9 // 8)
-            self.matrix, old = np.zeros((2, size, size)), self.matrix
-            self.matrix[:, :room, :room] = old
+    def _extend(self) -> None:
+        self.products.extend(self.slots.table)
+        for effect, groups in zip(
+            self.effects, self.slots.of_effects(self.slots.groups), strict=True
+        ):
+            effect.extend(groups.count, len(self.slots))
 
     def snapshot(self) -> dict[str, Any]:
-        size = len(self.slots)
         return {
             "slots": self.slots.snapshot(),
             "counts": dict(vars(self.counts)),
-            "sums": self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)],
-            "origin": self.origin,
-            "extent": self.extent,
+            **self.products.snapshot(),
             "rounding": self.rounding,
+            "effects": [effect.snapshot() for effect in self.effects],
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.slots.restore(saved["slots"])
-        self._make_room()
-        size = len(self.slots)
-        self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)] = saved["sums"]
-        self.counts = Counts(**saved["counts"])
-        self.origin, self.extent, self.rounding = (
-            saved[k] for k in ("origin", "extent", "rounding")
-        )
+        self._extend()
+        self.products.restore(saved)
+        for effect, each in zip(self.effects, saved["effects"], strict=True):
+            effect.restore(each)
+        self.counts, self.rounding = Counts(**saved["counts"]), saved["rounding"]
 
 
 def too_large(encoded: Encoded, cells: Codes, slots: Slots) -> DataError:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,9 @@ from streamreg.formula import Factor
 from streamreg.kernels.cells import Sparse
 from streamreg.kernels.compile import Codes, Integers
 from streamreg.statistics.groups import Groups
+from streamreg.statistics.products import Products, dense_slots
 
+_Sequence = TypeVar("_Sequence")
 _MAX_SLOTS = MAX_TERMS + 250  # Reference levels have slots but are not terms.
 
 
@@ -29,9 +31,8 @@ class Slots:
         self.factors = [*(grouping.factors for grouping in layout.groupings), *layout.effects]
         self.groups = [Groups([factor.name for factor in each]) for each in self.factors]
         """The cells of each grouping, then the levels of each fixed effect."""
-        self.table = np.zeros((len(layout.products), 2), np.int64)
+        self.table = dense_slots(len(layout.products))
         """By slot, its dense column and its parent, as `kernels.origins` describes."""
-        self.table[:, 0] = np.arange(len(self.table))
         self.first_slots = [np.empty(0, np.int64) for _ in layout.groupings]
         self.orders: dict[str, frozenset[tuple[Any, ...]]] = {}
         """By factor, the sequences of levels that ordered dictionaries have declared."""
@@ -39,6 +40,14 @@ class Slots:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def of_effects(self, by_groups: _Sequence) -> _Sequence:
+        """Of something with an item for each of `groups`, the items of the fixed effects."""
+        return by_groups[len(self.first_slots) :]  # type: ignore[no-any-return,index]
+
+    def empty_products(self) -> Products:
+        response = self.layout.column_of_factor(self.layout.spec.model.response)
+        return Products(self.table, len(self.layout.products), response)
 
     def copy(self) -> Slots:
         return self._with_groups([groups.copy() for groups in self.groups])

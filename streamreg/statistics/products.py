@@ -1,0 +1,106 @@
+"""Double-double sums of products among slots, about an origin near their means."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamreg.kernels import accumulate as dense
+from streamreg.kernels.cells import Sparse, accumulate_cells
+from streamreg.kernels.compile import Floats, Integers
+from streamreg.kernels.origins import merge_sums, move_sums, scale_sums
+from streamreg.kernels.tiles import Frame
+from streamreg.kernels.workspace import padded, workspace
+
+# The least share of a column's square that the others must leave unexplained for float64 sums to
+# keep ten digits. An error is amplified by the root of a predictor's share times the response's.
+_PREDICTOR_MARGIN, _RESPONSE_MARGIN = 1e-3, 1e-5
+
+
+class TooLarge(Exception):
+    """A value is infinite, or its square could overflow."""
+
+
+def dense_slots(columns: int) -> Integers:
+    """The table of slots where there are no categories."""
+    slots = np.zeros((columns, 2), np.int64)
+    slots[:, 0] = np.arange(columns)
+    return slots
+
+
+class Products:
+    def __init__(self, slots: Integers, columns: int, response: int) -> None:
+        """Of the `slots`, the first `columns` are dense, and `response` is one of those."""
+        self.slots = slots
+        self.matrix = np.zeros((2, padded(len(slots)), padded(len(slots))))
+        """Only the lower triangle of the first len(slots) rows has meaning."""
+        self.origin = np.zeros(columns)
+        self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
+        self._margins = np.full(columns, _PREDICTOR_MARGIN)
+        self._margins[0] = self._margins[response] = _RESPONSE_MARGIN
+        self._expect_ill = False
+
+    def copy(self) -> Products:
+        result = copy.copy(self)
+        result.matrix, result.origin = self.matrix.copy(), self.origin.copy()
+        result.extent = self.extent.copy()
+        return result
+
+    @property
+    def sums(self) -> dense.Sums:
+        return dense.Sums(self.matrix, self.slots, self.origin, self.extent, self._margins)
+
+    def extend(self, slots: Integers) -> None:
+        """Make room for slots that have been appended."""
+        self.slots, room = slots, self.matrix.shape[1]
+        if len(slots) > room:
+            size = padded(len(slots) * 9 // 8)
+            self.matrix, old = np.zeros((2, size, size)), self.matrix
+            self.matrix[:, :room, :room] = old
+
+    def add(self, frame: Frame, sparse: Sparse) -> None:
+        columns, sums = len(self.origin), self.sums
+        tile = workspace.tile(columns)
+        outcome = dense.accumulate(frame, sums, tile, workspace.chunk(columns), self._expect_ill)
+        if outcome == dense.TOO_LARGE:
+            raise TooLarge
+        self._expect_ill = outcome == dense.ILL_CONDITIONED
+        if len(self.slots) > columns and frame.keep.any():
+            accumulate_cells(frame, sparse, sums, tile, workspace.by_row(columns))
+
+    def merge(self, later: Products, places: Integers | None = None) -> None:
+        """Add `later`, which this uses up. Its slot s is places[s] here, or by default s."""
+        if later.matrix[0, 0, 0] > 0:
+            places = np.arange(len(later.slots)) if places is None else places
+            own, theirs = self.sums[:3], later.sums[:3]
+            merge_sums(*own, *theirs, places, np.empty_like(self.origin))  # type: ignore[call-arg]
+        np.minimum(self.extent[0], later.extent[0], out=self.extent[0])
+        np.maximum(self.extent[1], later.extent[1], out=self.extent[1])
+
+    def move(self, origin: Floats) -> None:
+        move_sums(self.matrix, self.slots, self.origin, origin)
+
+    def scale(self, factor: float) -> None:
+        scale_sums(self.matrix, factor)
+
+    def symmetric(self) -> Floats:
+        """The whole matrix, padded with zeros."""
+        size = len(self.slots)
+        result = np.zeros((2, padded(size), padded(size)))
+        for part, stored in zip(result, self.matrix, strict=True):
+            lower = stored[:size, :size]
+            part[:size, :size] = np.where(np.tri(size, dtype=bool), lower, lower.T)
+        return result
+
+    def snapshot(self) -> dict[str, Any]:
+        size = len(self.slots)
+        lower = self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)]
+        return {"sums": lower, "origin": self.origin, "extent": self.extent}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        size = len(self.slots)
+        self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)] = saved["sums"]
+        self.origin, self.extent = saved["origin"], saved["extent"]
