@@ -49,6 +49,8 @@ def parser() -> ArgumentParser:
     fit.add_argument(
         "--checkpoint", metavar="FILE", help="record progress here, and resume from it"
     )
+    fit.add_argument("--by", action="append", metavar="COLUMN", help="one fit a group; may repeat")
+    fit.add_argument("-o", "--output", metavar="OUT", help="write the table of --by")
     _add_data(fit)
 
     update = command("update", "add the files that a state has not counted yet")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamreg.api.accumulator import Accumulator
+from streamreg.api.by_group import GroupFits, ols_by
 from streamreg.api.fit import Fit
 from streamreg.api.ols import ols
 from streamreg.api.states import state_of
@@ -25,6 +26,8 @@ _log = logging.getLogger("streamreg")
 
 
 def fit(options: Namespace) -> None:
+    if options.by or options.output:
+        return _fit_by_group(options)
     source = _source(options)
     _check_outputs(source, options.residuals, options.report, options.save)
     if (options.residuals or options.report) and not source.repeatable:
@@ -47,6 +50,21 @@ def fit(options: Namespace) -> None:
             result.residuals(columns=columns, keep=options.keep).write(options.residuals)
         if options.report:
             result.diagnose().report(options.report)
+
+
+def _fit_by_group(options: Namespace) -> None:
+    if not options.by:
+        raise ModelError("-o writes the table of --by. For one fit, use --json or --save.")
+    for name in ("residuals", "report", "save", "checkpoint"):
+        if getattr(options, name):
+            raise ModelError(f"--by does not support --{name}.")
+    source, rules = _source(options), _row_rules(options)
+    _check_outputs(source, options.output)
+    with _running(options) as running:
+        fits = ols_by(options.formula, source, options.by, vcov=_vcov(options), **rules, **running)
+    if options.output:
+        fits.write(options.output)
+    _show(fits, options.json)
 
 
 def update(options: Namespace) -> None:
@@ -88,7 +106,7 @@ def diagnose(options: Namespace) -> None:
         diagnostics.report(options.report)
 
 
-def _show(result: Fit, as_json: bool) -> None:
+def _show(result: Fit | GroupFits, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.summary())
 
 

@@ -1,0 +1,113 @@
+"""Least squares for each of many groups, by the same Gram-Schmidt as for one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, kernel
+from streamreg.kernels.group_sums import ORIGIN, entry, record_of, triangle
+from streamreg.kernels.orthogonalize import BLOCK, orthogonalize
+from streamreg.kernels.workspace import aligned_zeros, padded
+
+
+class Design(NamedTuple):
+    directions: Floats
+    """The regressors and then the outcome, as combinations of the unshifted dense columns."""
+    rounding: Floats
+    """By dense column, the relative error of its stored type."""
+    noise: float
+    """The relative size of a residual that errors in the sums could fake."""
+    smallest_square: float
+
+
+class Solutions(NamedTuple):
+    """Each is by group, and the first three by regressor too."""
+
+    coef: Floats
+    variances: Floats
+    """In units of σ²; 0 where the regressor is aliased."""
+    explained: Floats
+    """The sequential sums of squares."""
+    sse: Floats
+    underflow: Mask
+
+
+class Scratch(NamedTuple):
+    sums: Floats
+    noise: Floats
+    directions: Floats
+    lengths: Integers
+    rounding: Floats
+    images: Floats
+    coefficients: Floats
+    squares: Floats
+    outcome: Floats
+
+
+def new_scratch(count: int, columns: int) -> Scratch:
+    size = padded(columns)
+    return Scratch(
+        sums=aligned_zeros(2, columns, size),
+        noise=np.zeros(size),
+        directions=aligned_zeros(2, count, size),
+        lengths=np.full(count, columns, np.int64),
+        rounding=np.zeros(count),
+        images=aligned_zeros(2, count, size),
+        coefficients=aligned_zeros(2, count, padded(count)),
+        squares=np.zeros((2, 1, count)),
+        outcome=aligned_zeros(2, 1, size),
+    )
+
+
+@kernel
+def solve_groups(
+    records: Floats, groups: Codes, design: Design, work: Scratch, out: Solutions
+) -> None:
+    """Fill row r of `out`, which comes zeroed, from the record of groups[r]."""
+    regressors, columns = len(design.directions) - 1, len(design.rounding)
+    given = work.sums, work.noise, work.directions, work.lengths, work.rounding, regressors
+    for r in range(len(groups)):
+        out.underflow[r] = _unpack(records, groups[r], design, work)
+        for first in range(0, regressors + 1, BLOCK):
+            orthogonalize(*given, first, work.images, work.coefficients, work.squares)
+        out.sse[r] = work.squares[0, 0, regressors]
+        for i in range(regressors):
+            out.coef[r, i] = 0.0 - work.coefficients[0, regressors, i]
+            if work.squares[0, 0, i] > 0:
+                norm = np.sqrt(work.squares[0, 0, i])
+                shared = dd.dot(dd.row(work.outcome, 0), dd.row(work.images, i), columns)
+                out.explained[r, i] = (shared[0] / norm) ** 2
+                for j in range(i + 1):
+                    out.variances[r, j] += (work.coefficients[0, i, j] / norm) ** 2
+
+
+@helper
+def _unpack(records: Floats, group: int, design: Design, work: Scratch) -> bool:
+    """State the problem about the group's origin. Returns whether its sums have underflowed."""
+    count, columns = len(design.directions), len(design.rounding)
+    sums, underflow = triangle(record_of(records, group), columns), False
+    work.coefficients[:] = 0.0
+    work.rounding[:] = 0.0
+    for j in range(columns):
+        for i in range(j + 1):
+            dd.put(work.sums, i, j, entry(sums, j, i))
+            dd.put(work.sums, j, i, entry(sums, j, i))
+        origin = records[group, ORIGIN + j] if j else 0.0
+        weight, total, square = work.sums[0, 0, 0], work.sums[0, j, 0], abs(work.sums[0, j, j])
+        raw_square = abs(square + origin * (2 * total + origin * weight))
+        work.noise[j] = design.noise * np.sqrt(square)
+        varies = square != 0 or total != 0
+        if varies or origin != 0:
+            underflow |= (square if varies else raw_square) < design.smallest_square
+        error = design.rounding[j] * np.sqrt(raw_square)
+        for k in range(count):
+            share = design.directions[k, j]
+            dd.put(work.directions, k, j, (share, 0.0))
+            if j and share:
+                constant = dd.add(dd.get(work.directions, k, 0), (share * origin, 0.0))
+                dd.put(work.directions, k, 0, constant)
+                work.rounding[k] += error
+    for j in range(columns):
+        dd.put(work.outcome, 0, j, dd.get(work.directions, count - 1, j))
+    return underflow

@@ -1,0 +1,192 @@
+"""Sums of products for each of many groups.
+
+Rows come in any order, so each costs a trip to memory. All that a group holds is therefore one
+contiguous record: a header, then the high parts of its packed lower triangle, then the low parts.
+
+A group's origin is one of its own rows, and never one much lighter than its heaviest. That puts it
+within a few √n standard deviations of the mean, which double-double does not feel.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.compile import Codes, Floats, helper, inline, kernel
+from streamreg.kernels.pointers import Pointer, start_of
+from streamreg.kernels.scattering import advanced, prefetch, transposed
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
+from streamreg.kernels.vectors import LANES, load, load_block, round_up, splat, store_block
+from streamreg.kernels.workspace import aligned_zeros
+
+# The header. The origin of column j is at ORIGIN + j; the constant has none.
+OBSERVATIONS, _ORIGIN_WEIGHT, ORIGIN = 0, 1, 1
+_LINE = 8  # numbers in a cache line
+_MUCH_HEAVIER = 16.0
+_AHEAD = 16  # groups between asking for a record and merging it
+
+
+class Run(NamedTuple):
+    """Working memory."""
+
+    zeros: Floats
+    origins: Floats
+    """Of one column, by row of the tile."""
+    by_product: Floats
+    """Like `by_row`, for as many rows as a vector has lanes."""
+    by_row: Floats
+
+
+@inline
+def place(i: int, j: int) -> int:
+    """Where entry (i, j ≤ i) is in a packed triangle."""
+    return i * (i + 1) // 2 + j
+
+
+@inline
+def _lines(count: int) -> int:
+    return round_up(count, _LINE)
+
+
+def record_width(columns: int) -> int:
+    return _lines(ORIGIN + columns) + 2 * _lines(place(columns, 0))
+
+
+def new_run(columns: int) -> Run:
+    products = _lines(place(columns, 0))
+    shapes = (columns,), (TILE_ROWS,), (2, products, LANES), (2, LANES, products)
+    return Run(*(aligned_zeros(*shape) for shape in shapes))
+
+
+@inline
+def record_of(records: Floats, group: int) -> Pointer:
+    return advanced(start_of(records), group * records.shape[1])
+
+
+@inline
+def triangle(record: Pointer, columns: int) -> dd.Pair:
+    high = advanced(record, _lines(ORIGIN + columns))
+    return high, advanced(high, _lines(place(columns, 0)))
+
+
+@inline
+def entry(sums: dd.Pair, i: int, j: int) -> dd.Pair:
+    return sums[0][place(i, j)], sums[1][place(i, j)]
+
+
+@kernel
+def accumulate_groups(
+    frame: Frame,
+    weights: Floats,
+    frequency: bool,
+    groups: Codes,
+    records: Floats,
+    tile: Tile,
+    run: Run,
+) -> None:
+    """Add each kept row of an unweighted frame to the record of its group, exactly."""
+    rows, columns, values = len(frame.keep), len(frame.products), tile.values
+    roots, target = start_of(values), start_of(run.by_row)
+    for start in range(0, rows, TILE_ROWS):
+        count, codes = min(TILE_ROWS, rows - start), advanced(start_of(groups), start)
+        load_tile(frame, start, count, run.zeros, tile, True)
+        for r in range(count):
+            if roots[r] == 0:
+                continue
+            record, weight = record_of(records, codes[r]), 1.0
+            if len(weights):
+                weight = weights[start + r]
+                roots[r] = np.sqrt(weight)
+            record[OBSERVATIONS] += weight if frequency else 1.0
+            if weight > _MUCH_HEAVIER * record[_ORIGIN_WEIGHT]:
+                for j in range(1, columns):
+                    target[j] = values[0, j, r]
+                _move(record, columns, target, weight)
+        _shift(values, count, codes, records, columns, run.origins)
+        for first in range(0, count, LANES):
+            _multiply(values, first, columns, run)
+            for r in range(first, first + LANES):
+                # The next tile's records arrive while this one's arithmetic is done.
+                _prefetch_record(records, groups, start + r + TILE_ROWS)
+                if roots[r] != 0:
+                    sums = triangle(record_of(records, codes[r]), columns)
+                    _add_triangle(sums, dd.row(run.by_row, r - first), columns)
+
+
+@inline
+def _shift(
+    values: Floats, count: int, codes: Pointer, records: Floats, columns: int, origins: Floats
+) -> None:
+    """Take each row's origin from it, and multiply it by the root of its weight."""
+    zero = splat(0.0, LANES)
+    for j in range(1, columns):
+        for r in range(count):
+            origins[r] = record_of(records, codes[r])[ORIGIN + j]
+        column = dd.row(values, j)
+        for r in range(0, count, LANES):
+            value, root = dd.load_pair(column, r), load(start_of(values), r)
+            high, low = dd.two_sum(value[0], zero - load(origins, r))
+            dd.store_pair(column, r, dd.multiply(dd.two_sum(high, low + value[1]), (root, zero)))
+
+
+@inline
+def _multiply(values: Floats, first: int, columns: int, run: Run) -> None:
+    """Form products with a row in each lane, then turn them so that each row's lie together."""
+    products = start_of(run.by_product[0]), start_of(run.by_product[1])
+    for i in range(columns):
+        left = dd.load_pair(dd.row(values, i), first)
+        for j in range(i + 1):
+            product = dd.multiply(left, dd.load_pair(dd.row(values, j), first))
+            dd.store_pair(products, place(i, j) * LANES, product)
+    for part in range(2):
+        for t in range(0, place(columns, 0), LANES):
+            block = load_block(run.by_product[part], t, 0, LANES, LANES)
+            store_block(run.by_row[part], 0, t, LANES, transposed(block))
+
+
+@inline
+def _add_triangle(sums: dd.Pair, more: dd.Pair, columns: int) -> None:
+    for t in range(0, place(columns, 0), LANES):
+        dd.store_pair(sums, t, dd.add(dd.load_pair(sums, t), dd.load_pair(more, t)))
+
+
+@helper
+def _move(record: Pointer, columns: int, target: Pointer, weight: float) -> None:
+    """Restate a group's sums about `target`, a row of that weight."""
+    sums, origin = triangle(record, columns), advanced(record, ORIGIN)
+    for i in range(1, columns if record[_ORIGIN_WEIGHT] else 0):
+        step, before = dd.two_sum(origin[i], -target[i]), entry(sums, i, 0)
+        _add_entry(sums, i, 0, dd.multiply(step, entry(sums, 0, 0)))
+        for j in range(1, i + 1):
+            across = dd.multiply(dd.two_sum(origin[j], -target[j]), before)
+            _add_entry(sums, i, j, dd.add(across, dd.multiply(step, entry(sums, j, 0))))
+    for j in range(1, columns):
+        origin[j] = target[j]
+    record[_ORIGIN_WEIGHT] = weight
+
+
+@inline
+def _add_entry(sums: dd.Pair, i: int, j: int, change: dd.Pair) -> None:
+    sums[0][place(i, j)], sums[1][place(i, j)] = dd.add(entry(sums, i, j), change)
+
+
+@kernel
+def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) -> None:
+    """Add the records of `other`, whose group g is group places[g] here. Either may move."""
+    for group in range(len(places)):
+        _prefetch_record(records, places, group + _AHEAD)
+        mine, theirs = record_of(records, places[group]), record_of(other, group)
+        if theirs[_ORIGIN_WEIGHT] > _MUCH_HEAVIER * mine[_ORIGIN_WEIGHT]:
+            _move(mine, columns, advanced(theirs, ORIGIN), theirs[_ORIGIN_WEIGHT])
+        else:
+            _move(theirs, columns, advanced(mine, ORIGIN), mine[_ORIGIN_WEIGHT])
+        mine[OBSERVATIONS] += theirs[OBSERVATIONS]
+        _add_triangle(triangle(mine, columns), triangle(theirs, columns), columns)
+
+
+@inline
+def _prefetch_record(records: Floats, groups: Codes, index: int) -> None:
+    if index < len(groups):
+        record = record_of(records, groups[index])
+        for line in range(0, records.shape[1], _LINE):
+            prefetch(advanced(record, line))

@@ -1,0 +1,72 @@
+"""The sufficient statistics of one regression a group."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, Encoded, Encoder, drop_missing
+from streamreg.design.expressions import evaluate
+from streamreg.design.expressions.arrow import bits
+from streamreg.kernels.compile import Codes
+from streamreg.kernels.group_sums import accumulate_groups, merge_groups, new_run, record_width
+from streamreg.kernels.workspace import aligned_zeros, workspace
+from streamreg.sources import Batch
+from streamreg.statistics.groups import Groups
+from streamreg.statistics.moments import Moments
+
+_GROWTH = 4  # Spare records are never touched, so they take no memory.
+
+
+class GroupMoments:
+    """A record of sums for each combination of the ids of a model that has no categories."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.pooled = Moments(encoder)
+        """Of all groups together. It checks and counts the rows, and names the columns."""
+        self.groups = Groups(encoder.layout.spec.rules.ids)
+        self.columns = len(encoder.layout.products)
+        self.records = np.zeros((0, record_width(self.columns)))
+
+    def fresh(self) -> GroupMoments:
+        return GroupMoments(self.pooled.encoder)
+
+    def update(self, batch: Batch) -> None:
+        encoded = self.pooled.encoder.encode(batch)
+        self.pooled.add(encoded, NO_CELLS, encoded.weights)
+        codes = self._encode(batch, encoded)
+        if self.groups.count:
+            rows = encoded.frame(weights=UNWEIGHTED), encoded.weights
+            memory = workspace.tile(self.columns), new_run(self.columns)
+            frequency = self.pooled.layout.spec.rules.frequency
+            accumulate_groups(*rows, frequency, codes, self.records, *memory)
+
+    def merge(self, later: GroupMoments) -> None:
+        self.pooled.merge(later.pooled)
+        places = self.groups.absorb(later.groups)
+        self._make_room()
+        merge_groups(self.records, later.records, places, self.columns)
+
+    def _encode(self, batch: Batch, encoded: Encoded) -> Codes:
+        """Every row that passes `where` names its group, so that one with no usable row shows."""
+        labels = [batch.data.column(name) for name in self.groups.names]
+        named, where = np.ones(len(encoded.keep), bool), self.pooled.layout.spec.rules.where
+        if where is not None and encoded.filtered:
+            condition = evaluate(where, batch.data).values
+            if drop_missing(named, condition):
+                named &= bits(condition, 1)
+        for column in labels:
+            drop_missing(named, column)
+        codes = np.empty(len(named), np.int32)
+        self.groups.encode(labels, named, batch.start, codes)
+        self._make_room()
+        return codes
+
+    def _make_room(self) -> None:
+        if self.groups.count > len(old := self.records):
+            self.records = aligned_zeros(_GROWTH * self.groups.count, old.shape[1])
+            self.records[: len(old)] = old
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "records": self.records[: self.groups.count]}

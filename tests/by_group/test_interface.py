@@ -1,0 +1,87 @@
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+import streamreg as sr
+from streamreg.cli import main
+
+DATA = {"g": ["a", "a", "a", "b"], "x": [0, 1, 2, 1], "y": [1.0, 2.0, 6.0, 5.0]}
+
+
+def unread():
+    pytest.fail("The data was read.")
+    yield
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ x | firm", {}, "fixed effects"),
+        ("y ~ 1 | x ~ z", {}, "instruments"),
+        ("y ~ x", {"vcov": "HC1"}, "HC1"),
+        ("y ~ C(x)", {}, r"categories, and C\(x\)"),
+        ("y ~ scale(x)", {}, "constants"),
+        ("y ~ x", {"by": []}, "by="),
+        ("y ~ x", {"by": 3}, "by="),
+    ],
+)
+def test_refusals_come_before_any_data(formula, options, message):
+    with pytest.raises(sr.StreamregError, match=message):
+        sr.ols_by(formula, unread(), **{"by": "g", **options})
+
+
+@pytest.mark.parametrize(
+    ("formula", "changes", "message"),
+    [
+        ("y ~ x", {"x": list("abcd")}, "categories, and x"),
+        ("y ~ x", {"x": [0, 1, float("inf"), 1]}, "infinite in row 3"),
+        ("y ~ x", {"g": [None] * 4}, "No usable rows"),
+        ("y ~ x", {"g": [[1]] * 4}, "neither numbers nor categories"),
+        ("y ~ 0", {}, "no terms"),
+    ],
+)
+def test_bad_data_is_named(formula, changes, message):
+    with pytest.raises(sr.StreamregError, match=message):
+        sr.ols_by(formula, DATA | changes, by="g")
+
+
+def test_the_dot_leaves_out_by_and_a_taken_name_gets_a_prefix():
+    table = sr.ols_by("y ~ .", {"t": [1, 1, 1, 2], "x": DATA["x"], "y": DATA["y"]}, "t").tidy()
+    assert table["by_t"].to_pylist() == [1, 1, 2, 2]
+    assert table["term"].to_pylist() == ["Intercept", "x"] * 2
+
+
+@pytest.fixture
+def command(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("g,x,y\n007,0,1\n007,1,2\n007,2,6\n7,1,5\n")
+    return ["fit", "y ~ x", str(path)]
+
+
+def test_the_command_prints_and_writes_the_table(command, tmp_path, capsys):
+    assert main([*command, "--by", "g", "--json", "-o", str(tmp_path / "out.parquet")]) == 0
+    rows = json.loads(capsys.readouterr().out)["coefficients"]
+    assert [(row["g"], row["estimate"]) for row in rows] == [
+        ("007", 0.5),
+        ("007", 2.5),
+        ("7", 5),
+        ("7", None),
+    ]
+    assert pq.read_table(tmp_path / "out.parquet")["estimate"].to_pylist()[:3] == [0.5, 2.5, 5]
+    assert main([*command, "--by", "g"]) == 0
+    assert "2 ok, 2 too few rows" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-o", "out.csv"], "table of --by"),
+        (["--by", "g", "--save", "a.state"], "--save"),
+        (["--by", "g", "--cluster", "x"], "classical errors only"),
+        (["--by", "gg"], "Unknown column 'gg'"),
+    ],
+)
+def test_the_command_refuses_by_name(command, capsys, flags, message):
+    assert main([*command, *flags]) == 1
+    assert message in capsys.readouterr().err
