@@ -14,8 +14,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from streamreg.api.accumulator import Accumulator
+    from streamreg.api.by_group import GroupFits, ols_by
+    from streamreg.api.cross_validation import CrossValidation, cross_validate
     from streamreg.api.fit import Fit
     from streamreg.api.ols import ols
+    from streamreg.api.penalized import PenalizedFit, PenaltyPath
     from streamreg.api.rows import Rows
     from streamreg.api.window import Window
     from streamreg.inference.vcov import Cluster, NeweyWest
@@ -25,24 +28,36 @@ if TYPE_CHECKING:
 _HOMES = {
     "Accumulator": "api.accumulator",
     "Cluster": "inference.vcov",
+    "CrossValidation": "api.cross_validation",
     "Fit": "api.fit",
+    "GroupFits": "api.by_group",
     "NeweyWest": "inference.vcov",
+    "PenalizedFit": "api.penalized",
+    "PenaltyPath": "api.penalized",
     "Rows": "api.rows",
     "Window": "api.window",
+    "cross_validate": "api.cross_validation",
     "csv": "sources",
     "ols": "api.ols",
+    "ols_by": "api.by_group",
 }
 
 __all__ = [
     "Accumulator",
     "Cluster",
+    "CrossValidation",
     "Fit",
+    "GroupFits",
     "NeweyWest",
+    "PenalizedFit",
+    "PenaltyPath",
     "Rows",
     "StreamregError",
     "Window",
+    "cross_validate",
     "csv",
     "ols",
+    "ols_by",
 ]
 
 

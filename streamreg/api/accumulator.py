@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
 from streamreg.api.fit import Fit
+from streamreg.api.penalized import PenalizedFit, PenaltyPath, elastic_net_path, ridge_path
 from streamreg.api.states import absorbed, empty_state, finalized, load_tree, problem_of
 from streamreg.atomic import PathLike
 from streamreg.errors import ModelError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.inference.association import Correlation, correlation
 from streamreg.inference.columns import Columns
+from streamreg.inference.penalties import Alphas
 from streamreg.kernels.compile import Floats
 from streamreg.statistics.archive import write_archive
 from streamreg.statistics.state import State
@@ -98,6 +101,35 @@ class Accumulator:
     def correlation(self) -> Correlation:
         """Pearson's r among the numeric columns, with tests."""
         return correlation(problem_of(self.__getstate__()))
+
+    def ridge(self, alpha: float = 1.0, *, standardize: bool = False) -> PenalizedFit:
+        """Minimize Σw·e² + alpha·‖b‖², as scikit-learn's `Ridge`. The intercept is free.
+
+        With `standardize`, b is per standard deviation of each column. Results are never scaled.
+        """
+        return self.ridge_path([alpha], standardize=standardize)[0]
+
+    def lasso(self, alpha: float = 1.0, *, standardize: bool = False) -> PenalizedFit:
+        """Minimize Σw·e² / (2Σw) + alpha·‖b‖₁, as scikit-learn's `Lasso`."""
+        return self.elastic_net(alpha, 1.0, standardize=standardize)
+
+    def elastic_net(
+        self, alpha: float = 1.0, l1_ratio: float = 0.5, *, standardize: bool = False
+    ) -> PenalizedFit:
+        """As `lasso`, with the penalty alpha · (l1_ratio·‖b‖₁ + (1 − l1_ratio)·‖b‖² / 2)."""
+        return self.elastic_net_path([alpha], l1_ratio, standardize=standardize)[0]
+
+    def ridge_path(self, alphas: Iterable[float], *, standardize: bool = False) -> PenaltyPath:
+        return ridge_path(self.__getstate__(), alphas, standardize)
+
+    def lasso_path(self, alphas: Alphas = 100, *, standardize: bool = False) -> PenaltyPath:
+        return self.elastic_net_path(alphas, 1.0, standardize=standardize)
+
+    def elastic_net_path(
+        self, alphas: Alphas = 100, l1_ratio: float = 0.5, *, standardize: bool = False
+    ) -> PenaltyPath:
+        """A fit for each of `alphas`, or for that many, from the least that leaves no term down."""
+        return elastic_net_path(self.__getstate__(), alphas, l1_ratio, standardize)
 
     def save(self, path: PathLike) -> None:
         """Replace the file atomically, and wait until it is on disk."""

@@ -1,0 +1,72 @@
+"""The exact minimum of ½‖y − X·b‖² + Σ l1ⱼ·|bⱼ| + ½ Σ l2ⱼ·bⱼ², for a small X with unit columns.
+
+Once the signs of b are known this is least squares. So each round finds the minimum among vectors
+with the present signs, by QR, and then lets in the coefficients that should not be zero, by one
+step of coordinate descent each. The objective falls in every round, so no set of signs returns.
+Unlike coordinate descent alone, this is not slowed by correlated columns.
+"""
+
+import numpy as np
+
+from streamreg.errors import ModelError
+from streamreg.kernels.compile import Floats, Integers
+
+_ROUNDS = 1000
+_SLOPE_ROUNDING = 2.0**-47  # relative to the terms that cancel in a slope
+_LEAST_RIDGE = 2.0**-100  # below rounding, but keeps the triangle of collinear columns invertible
+
+
+def minimize(x: Floats, y: Floats, l1: Floats, l2: Floats, start: Floats) -> Floats:
+    if not l1.any():
+        return _unconstrained(_triangle(x, y, l2), l1)
+    b = start.copy()
+    for _ in range(_ROUNDS):
+        _settle(x, y, l1, l2, b)
+        residual = y - x @ b
+        slack = _SLOPE_ROUNDING * (np.linalg.norm(y) + np.abs(b).sum())
+        excess = np.where(b == 0, np.abs(residual @ x) - l1, 0.0)
+        if not (wanted := np.count_nonzero(excess > slack)):
+            return b
+        for j in np.argsort(-excess, kind="stable")[:wanted]:
+            slope = residual @ x[:, j]
+            b[j] = np.sign(slope) * max(abs(slope) - l1[j], 0.0) / (1 + l2[j])
+            residual -= b[j] * x[:, j]
+    raise ModelError(
+        f"The penalized fit did not converge in {_ROUNDS:,} rounds. "
+        "Raise alpha, or remove terms that are nearly collinear."
+    )
+
+
+def _settle(x: Floats, y: Floats, l1: Floats, l2: Floats, b: Floats) -> None:
+    """Move b to the minimum for its signs. A coefficient that reaches zero on the way stays."""
+    from scipy.linalg import qr_delete
+
+    active: Integers = np.flatnonzero(b)
+    triangle = _triangle(x[:, active], y, l2[active])
+    while len(active):
+        now = b[active]
+        target = _unconstrained(triangle, l1[active] * np.sign(now))
+        crossing = np.flatnonzero(np.sign(now) * target <= 0)
+        if not len(crossing):
+            b[active] = target
+            return
+        shares = np.abs(now[crossing]) / np.abs(now - target)[crossing]
+        b[active] += shares.min() * (target - now)
+        b[active[crossing[shares.argmin()]]] = 0.0
+        for gone in np.flatnonzero(np.sign(now) * b[active] <= 0)[::-1]:
+            b[active[gone]], active = 0.0, np.delete(active, gone)
+            triangle = qr_delete(np.eye(len(triangle)), triangle, gone, which="col")[1][:-1]
+
+
+def _triangle(x: Floats, y: Floats, l2: Floats) -> Floats:
+    """The R factor of [X, y], with the squared penalty as further rows."""
+    penalty = np.diag(np.sqrt(np.append(np.maximum(l2, _LEAST_RIDGE), 0.0)))
+    return np.asarray(np.linalg.qr(np.vstack([np.column_stack([x, y]), penalty]), mode="r"))
+
+
+def _unconstrained(triangle: Floats, pull: Floats) -> Floats:
+    """The minimum of the squares plus pull · b."""
+    from scipy.linalg import solve_triangular
+
+    factor, effects = triangle[:-1, :-1], triangle[:-1, -1]
+    return solve_triangular(factor, effects - solve_triangular(factor, pull, trans="T"))  # type: ignore[no-any-return]
