@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.errors import ModelError
-from streamreg.inference.columns import _SMALLEST_SQUARE, Columns
+from streamreg.inference.columns import SMALLEST_SQUARE, Columns
 from streamreg.inference.distributions import ratio, t_critical, t_pvalue
 from streamreg.inference.geometry import ARITHMETIC_NOISE
 from streamreg.inference.solution import Problem
@@ -72,7 +72,7 @@ def _solve(sums: GroupMoments, order: Codes, columns: Columns) -> Solutions:
     directions = columns.directions[0, :, : sums.columns].copy()
     # Each group puts back its own origin, in place of the pooled one.
     directions[sums.pooled.layout.spec.model.intercept :, 0] = 0.0
-    design = Design(directions, sums.pooled.rounding, ARITHMETIC_NOISE, _SMALLEST_SQUARE)
+    design = Design(directions, sums.pooled.rounding, ARITHMETIC_NOISE, SMALLEST_SQUARE)
     coef, variances, explained = np.zeros((3, len(order), len(columns) - 1))
     out = Solutions(coef, variances, explained, np.zeros(len(order)), np.zeros(len(order), bool))
     solve_groups(sums.records, order, design, new_scratch(len(columns), sums.columns), out)

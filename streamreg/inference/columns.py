@@ -28,7 +28,7 @@ from streamreg.kernels.workspace import padded
 from streamreg.statistics.moments import Moments
 
 INTERCEPT = "Intercept"
-_SMALLEST_SQUARE = 1e-270  # below this, the low parts of the sums underflow
+SMALLEST_SQUARE = 1e-270  # below this, the low parts of the sums underflow
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class Catalogue:
         squares = np.where(
             greatest > least, moments.matrix[0].diagonal()[:count], self._raw_squares[:count]
         )
-        lost = (squares < _SMALLEST_SQUARE) & ((least != 0) | (greatest != 0))
+        lost = (squares < SMALLEST_SQUARE) & ((least != 0) | (greatest != 0))
         if lost.any():
             column = int(lost.argmax())
             what = f"Column {self._layout.name(column)!r} is" if column else "The weights are"

@@ -79,7 +79,8 @@ class Bound:
 def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, RowResult]:
     if interval not in ("confidence", "prediction"):
         raise ModelError(f"interval must be 'confidence' or 'prediction', not {interval!r}.")
-    factor, meat = fit._solution.orthonormal, fit._covariance.meat
+    solution, meat = fit._solution, fit._covariance.meat
+    factor = solution.basis[0] / solution.norms[:, None]
     if meat is not None:
         variances, axes = np.linalg.eigh(meat)
         factor = (axes * np.sqrt(np.maximum(variances, 0))).T @ factor

@@ -28,8 +28,10 @@ def absorb_several(moments: Moments, codes: CodeFile) -> Absorbed:
     weights = np.concatenate([effect.sums[:, 0] for effect in effects])
     total, within = Geometry.of(moments.symmetric()), within_one(moments, effects[0])
 
-    # The constant needs no solving for. Scaling the rest keeps every product in range.
-    norms = np.sqrt(np.abs(total.sums[0].diagonal()[1:slots]))
+    # The constant needs no solving for. The rest are scaled by what the first effect leaves of
+    # them, but not so far that the tolerance would fall below rounding.
+    whole, left = (np.abs(each.sums[0].diagonal()[1:slots]) for each in (total, within))
+    norms = np.sqrt(np.maximum(left, _MARGIN * whole))
     scales = np.ldexp(1.0, np.frexp(norms)[1])
     values = np.zeros((len(weights), -(-len(norms) // WIDTH) * WIDTH))
     np.concatenate([effect.sums[:, 1:] / scales for effect in effects], out=values[:, : len(norms)])
