@@ -4,8 +4,9 @@ import glob
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamreg.errors import OutputError
@@ -24,10 +25,10 @@ def local_path(path: PathLike) -> Path:
 def replacing(path: PathLike, durable: bool = False) -> Iterator[Path]:
     """A hidden path to make a file or folder at, which takes the place of `path` on success."""
     target = local_path(path)
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise OutputError(f"Cannot write {path}: it is not a regular file.")
-    staged = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex}.tmp")
+    staged = target.parent / f"{_staging_prefix(target)}{uuid.uuid4().hex}.tmp"
     displaced = staged.with_suffix(".old")
+    if os.path.exists(target) and not (target.is_file() or target.is_dir()):
+        raise OutputError(f"Cannot write {path}: it is not a regular file.")
     try:
         yield staged
         if target.exists():
@@ -43,20 +44,31 @@ def replacing(path: PathLike, durable: bool = False) -> Iterator[Path]:
         cause = os.strerror(error.errno) if error.errno else error
         raise OutputError(f"Cannot write {path}: {cause}.") from error
     finally:
-        if displaced.exists() and not target.exists():
+        if os.path.exists(displaced) and not target.exists():
             displaced.rename(target)
-        for leftover in (staged, displaced):
-            if leftover.is_dir():
-                shutil.rmtree(leftover, ignore_errors=True)
-            elif leftover.exists():
-                leftover.unlink()
+        _discard(staged)
+        _discard(displaced)
 
 
 def remove_leftovers(path: PathLike) -> None:
     """Delete what killed writers of a file left. The caller must be its only writer."""
     target = local_path(path)
-    for leftover in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 32}.tmp"):
-        leftover.unlink(missing_ok=True)
+    for leftover in target.parent.glob(f"{glob.escape(_staging_prefix(target))}*.tmp"):
+        _discard(leftover)
+
+
+def _staging_prefix(target: Path) -> str:
+    # Cut short, since a name may be near the longest that the system allows.
+    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}."
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir():
+            # Under another name, workers that have not stopped yet cannot add to it.
+            shutil.rmtree(path.rename(path.with_suffix(".gone")))
+        else:
+            path.unlink()
 
 
 def _flush(path: Path, mode: int) -> None:

@@ -101,7 +101,8 @@ class Accumulator:
 
     def save(self, path: PathLike) -> None:
         """Replace the file atomically, and wait until it is on disk."""
-        write_archive(path, KIND, self.__getstate__().snapshot())
+        with self._lock:  # or another thread's later save could be overwritten
+            write_archive(path, KIND, self._state.snapshot())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

@@ -98,7 +98,8 @@ class Rows:
         influence = any(result in INFLUENCE for result in results)
         model = RowModel(self._fit, influence or leverage in results, self._predicting)
         check = influence or self._claims_fitted
-        columns = dict.fromkeys(self._kept.names, Use.LABEL) | dict(model.encoder.request.columns)
+        uses = model.encoder.layout.spec.request.columns
+        columns = {**_uses_of(self._kept.names, uses), **model.encoder.request.columns}
         work = then(_Compute(model, results, self.schema, check))
         label = "Predicting" if self._predicting else "Residuals"
         tally = Tally()
@@ -127,7 +128,7 @@ class _Compute:
         for batch in batches:
             block = model.read(batch)
             with np.errstate(all="ignore"):
-                values = [result(block) for result in self.results]
+                values: list[Any] = [result(block) for result in self.results]
             if not block.complete:
                 values = [np.ma.masked_array(each, ~block.keep) for each in values]
             arrays = [*(_carried(batch, field) for field in kept), *map(from_numpy, values)]
@@ -139,8 +140,7 @@ class _Compute:
 
 def kept_schema(source: Source, keep: Iterable[str] | str, uses: Mapping[str, Use]) -> pa.Schema:
     """Types for the `keep` columns that hold the values of every file."""
-    names = [keep] if isinstance(keep, str) else keep
-    named = {name: uses.get(name, Use.LABEL) for name in names}
+    named = _uses_of([keep] if isinstance(keep, str) else keep, uses)
     if not named:
         return pa.schema([])
     stored = source.schemas(named) if isinstance(source, FileSource) else [source.schema(named)]
@@ -149,6 +149,11 @@ def kept_schema(source: Source, keep: Iterable[str] | str, uses: Mapping[str, Us
         return pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise DataError(f"A column of keep= has types that do not agree: {error}") from error
+
+
+def _uses_of(kept: Iterable[str], uses: Mapping[str, Use]) -> dict[str, Use]:
+    """A column of the model is read as it was fitted, and any other as an id."""
+    return {name: uses.get(name, Use.LABEL) for name in kept}
 
 
 def _plain(stored: pa.DataType) -> pa.DataType:
@@ -161,6 +166,7 @@ def _carried(batch: Batch, field: pa.Field) -> pa.Array:
     try:
         return column if column.type == field.type else column.cast(field.type)
     except pa.ArrowException as error:
+        place = batch.start.describe(0)
         raise DataError(
-            f"Cannot carry {field.name!r} as {field.type} from {batch.start.describe(0)} on: {error}"
+            f"Cannot carry {field.name!r} as {field.type} from {place} on: {error}"
         ) from error

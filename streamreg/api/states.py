@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -15,7 +16,8 @@ from streamreg.errors import DataError, ModelError, StateError, StreamregError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
 from streamreg.inference.solution import Problem
-from streamreg.sources import FileSource, open_source
+from streamreg.sources import DataFile, FileSource, Request, open_source
+from streamreg.sources.digests import Digests, digests_in
 from streamreg.statistics.archive import read_archive
 from streamreg.statistics.ledger import Ledger
 from streamreg.statistics.state import State
@@ -38,7 +40,7 @@ def absorbed(state: State, data: Any, runner: Runner) -> tuple[State, Ledger]:
     source, ledger = open_source(data), state.ledger
     part = State(state.formula, state.rules)
     if isinstance(source, FileSource):
-        ledger, new = ledger.admit(source, runner.workers)
+        ledger, new = ledger.admit(source, partial(_digests, runner))
         skipped = len(source.files) - len(new)
         _log.info(f"New files: {len(new):,}. Skipped as already counted: {skipped:,}.")
         if not new:
@@ -58,9 +60,13 @@ def state_of(fit: Fit, formula: str) -> State:
     """The state behind a fit from `ols`, to be updated like any other."""
     moments, source, ledger = fit._problem.moments, fit._source, Ledger()
     if isinstance(source, FileSource):
-        ledger, _ = ledger.admit(source, fit._runner.workers)
+        ledger, _ = ledger.admit(source, partial(_digests, fit._runner))
         source.require_unchanged()
     return State(parse(formula), moments.layout.spec.rules, moments, ledger)
+
+
+def _digests(runner: Runner, files: list[DataFile]) -> list[str]:
+    return list(runner.stream(digests_in, Digests(files), Request({}), "Checksums"))
 
 
 def problem_of(state: State, formula: str | None = None) -> Problem:
@@ -91,5 +97,5 @@ def load_tree(path: PathLike, kind: str, restore: Callable[[Any], Loaded]) -> Lo
         return restore(tree)
     except StreamregError:
         raise
-    except (LookupError, TypeError, ValueError, pa.ArrowException) as error:
+    except (LookupError, AttributeError, TypeError, ValueError, pa.ArrowException) as error:
         raise StateError(f"{path} is not a state as streamreg writes them: {error!r}") from error

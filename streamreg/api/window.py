@@ -79,6 +79,8 @@ class Window:
             older = list(accumulate(newest_first, lambda later, earlier: earlier.merged([later])))
             self._older, self._recent, self._recent_total = older, [], self._blank
             return
+        if not self._recent_total.has_rows:
+            part.merged(self._older[-1:])  # Levels that cannot be matched must fail now, not later.
         self._recent_total = self._recent_total.merged([part])
         self._recent.append(part)
         if full:
@@ -112,7 +114,8 @@ class Window:
 
     def save(self, path: PathLike) -> None:
         """Replace the file atomically, and wait until it is on disk."""
-        write_archive(path, KIND, self.__getstate__())
+        with self._lock:
+            write_archive(path, KIND, self.__getstate__())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

@@ -29,12 +29,12 @@ _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def is_folder(path: PathLike) -> bool:
-    return os.fspath(path).endswith(("/", os.sep)) or local_path(path).is_dir()
+    return os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(local_path(path))
 
 
 def require_not_input(path: PathLike, source: Source | None) -> None:
     target = local_path(path)
-    if isinstance(source, FileSource) and target.exists():
+    if isinstance(source, FileSource) and os.path.exists(target):
         for file in source.files:
             if Path(file.path).is_relative_to(target):
                 raise OutputError(f"Cannot write {path}: that would replace the data {file.path}.")
@@ -52,7 +52,7 @@ def write_parts(
 ) -> None:
     """`stream(then)` runs `then(work)` on each partition, where `work` gives its batches."""
     target, ending = local_path(path), _ending(path)
-    if target.exists() and not (target.is_dir() and all(map(_PART.fullmatch, os.listdir(target)))):
+    if os.path.exists(target) and not _holds_only_parts(target):
         raise OutputError(f"Cannot write parts to {path}: it holds something other than parts.")
     with replacing(path) as staged:
         # A task that is run again leaves a second file, so only those reported are taken.
@@ -87,6 +87,10 @@ class _PartWriter:
 
         _write(self.folder / name, self.ending, self.schema, results())
         return [name, *others]
+
+
+def _holds_only_parts(path: Path) -> bool:
+    return path.is_dir() and all(map(_PART.fullmatch, os.listdir(path)))
 
 
 def _ending(path: PathLike) -> str:

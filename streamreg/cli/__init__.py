@@ -27,7 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except StreamregError as error:
         print(f"streamreg: {error}", file=sys.stderr)
         return 1
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            print(f"streamreg: {error}", file=sys.stderr)
+        # Or Python would fail again at exit, in flushing what it could not write.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:

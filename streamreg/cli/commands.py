@@ -15,11 +15,14 @@ from streamreg.api.states import state_of
 from streamreg.api.writing import require_not_input
 from streamreg.atomic import local_path, remove_leftovers
 from streamreg.cli.arguments import CSV_OPTIONS
-from streamreg.errors import MissingExtraError, ModelError, OutputError, StateError
+from streamreg.design.spec import RowRules
+from streamreg.errors import DataError, MissingExtraError, ModelError, OutputError, StateError
 from streamreg.execution.runner import Runner
+from streamreg.formula import parse
 from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
 from streamreg.sources import Source, csv, open_source
 from streamreg.sources.streams import already_read
+from streamreg.statistics.state import State
 
 _log = logging.getLogger("streamreg")
 
@@ -27,6 +30,8 @@ _log = logging.getLogger("streamreg")
 def fit(options: Namespace) -> None:
     source = _source(options)
     _check_outputs(source, options.residuals, options.report, options.save)
+    if (options.keep or options.residual_columns) and not options.residuals:
+        raise ModelError("--keep and --residual-columns need --residuals OUT.")
     if (options.residuals or options.report) and not source.repeatable:
         raise already_read()
     with _running(options) as running:
@@ -63,7 +68,11 @@ def merge(options: Namespace) -> None:
     with _locked(options.output):
         total = Accumulator.load(options.states[0])
         for path in options.states[1:]:
-            total += Accumulator.load(path)
+            state = Accumulator.load(path)
+            try:
+                total += state
+            except (StateError, DataError) as error:
+                raise StateError(f"{path} does not merge with those before it. {error}") from error
         total.save(options.output)
     _log.info(
         f"Merged {len(options.states):,} states: {options.output} has {total.n:,} observations."
@@ -125,9 +134,9 @@ def _state_to_update(options: Namespace) -> Accumulator:
             raise StateError(f"There is no state at {options.state}. Pass --formula to start one.")
         return Accumulator(options.formula, **rules)
     saved = Accumulator.load(options.state)
-    asked = Accumulator(options.formula or saved.formula, **rules)._state
-    if not any(rules.values()):
-        asked = replace(asked, rules=saved._state.rules)
+    own = saved._state.rules
+    given = replace(RowRules.parse(**rules), ids=own.ids) if any(rules.values()) else own
+    asked = State(parse(options.formula or saved.formula), given)
     if not asked.has_model_of(saved._state):
         raise StateError(
             f"{options.state} is a state of {saved._state.describe()}, not of {asked.describe()}."
@@ -167,14 +176,18 @@ def _running(options: Namespace) -> Iterator[dict[str, Any]]:
 @contextmanager
 def _locked(state: str) -> Iterator[None]:
     """Wait until no other command is writing this state."""
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
     path = local_path(state)
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     if not path.parent.is_dir():
         raise OutputError(f"Cannot write {state}: its folder does not exist.")
     try:
-        lock.acquire()
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            _log.info(f"Waiting for another command to finish with {state}.")
+            lock.acquire()
     except OSError as error:
         raise OutputError(f"Cannot lock {state}: {error.strerror or error}.") from error
     try:

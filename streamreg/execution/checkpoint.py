@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import time
 from typing import Any
 
-from streamreg.atomic import PathLike, local_path
+from streamreg.atomic import PathLike, local_path, remove_leftovers
 from streamreg.errors import ModelError, StateError
 from streamreg.sources import FileSource, Source
 from streamreg.statistics.archive import read_archive, write_archive
@@ -28,7 +29,7 @@ class Checkpoint:
         self._job = hashlib.sha256(identity.encode()).hexdigest()
         self._passes: dict[str, Any] = {}
         self._due = 0.0
-        if self._path.exists():
+        if os.path.exists(self._path):
             kind, saved = read_archive(self._path)
             if kind != KIND or saved["job"] != self._job:
                 raise StateError(
@@ -53,3 +54,4 @@ class Checkpoint:
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
+        remove_leftovers(self._path)

@@ -8,13 +8,15 @@ import copy
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from streamreg.execution.executors import work_on
+from streamreg.execution.executors import unusable, work_on
 from streamreg.execution.progress import Progress
 from streamreg.execution.reducer import AnyReducer, Reduce
 from streamreg.execution.threads import Result, Work
-from streamreg.sources import DaskPartition, Partition
+from streamreg.sources import DaskPartition, Partition, Source
+from streamreg.sources.dask_frames import DaskSource
 
 _FAN_IN = 8
 _TASKS_PER_THREAD = 8  # submitted ahead
@@ -24,7 +26,17 @@ def is_client(executor: object) -> bool:
     return isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ()))
 
 
+def client_of(source: Source) -> Any:
+    """The client that Dask itself would compute a frame on, if there is one."""
+    if isinstance(source, DaskSource) and (distributed := sys.modules.get("distributed")):
+        with suppress(ValueError):
+            return distributed.Client.current()
+    return None
+
+
 def worker_threads(client: Any) -> int:
+    if client.status != "running":
+        raise unusable(f"the Dask client is {client.status}")
     return max(sum(client.nthreads().values()), 1)
 
 
@@ -39,8 +51,6 @@ def merge_in_tree(
     client: Any, template: AnyReducer, partitions: Iterator[Partition], progress: Progress
 ) -> list[AnyReducer]:
     """The summary of all the partitions, or nothing if there are none."""
-    from distributed import wait
-
     work, ahead = Reduce(template), _TASKS_PER_THREAD * worker_threads(client)
     running: deque[tuple[int, Any]] = deque()
     # Unmerged summaries in row order, each with its height in the tree.
@@ -48,24 +58,30 @@ def merge_in_tree(
 
     def finish_one() -> None:
         size, future = running.popleft()
-        wait(future)
-        if future.status != "finished":
+        if future.exception() is not None:  # which waits, but fetches no summary
             future.result()
         progress.advance(size)
 
-    for partition in partitions:
-        future = submit(client, work, partition)
-        running.append((partition.size, future))
-        stack.append((0, future))
-        while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
-            heights, futures = zip(*stack[-_FAN_IN:], strict=True)
-            stack[-_FAN_IN:] = [(heights[0] + 1, client.submit(_merged, list(futures), pure=False))]
-        if len(running) > ahead:
+    try:
+        for partition in partitions:
+            stack.append((0, submit(client, work, partition)))
+            running.append((partition.size, stack[-1][1]))
+            while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
+                stack[-_FAN_IN:] = [(stack[-1][0] + 1, _submit_merge(client, stack[-_FAN_IN:]))]
+            if len(running) > ahead:
+                finish_one()
+        stack[:] = [(0, _submit_merge(client, stack))]
+        while running:
             finish_one()
-    root = client.submit(_merged, [future for _, future in stack], pure=False)
-    while running:
-        finish_one()
-    return root.result()  # type: ignore[no-any-return]
+        return stack[0][1].result()  # type: ignore[no-any-return]
+    finally:
+        # Dask drops a task when its future goes, and a traceback would keep these.
+        running.clear()
+        stack.clear()
+
+
+def _submit_merge(client: Any, entries: list[tuple[int, Any]]) -> Any:
+    return client.submit(_merged, [future for _, future in entries], pure=False)
 
 
 class _Opaque:

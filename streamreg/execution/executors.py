@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 
+from streamreg.errors import ModelError
 from streamreg.execution.progress import Progress
 from streamreg.execution.threads import Result, Work
 from streamreg.sources import Partition
@@ -13,6 +14,22 @@ Submit = Callable[[Work[Result], Partition], "Future[list[Result]]"]
 
 def work_on(work: Work[Result], partition: Partition) -> list[Result]:
     return list(work(partition.batches()))
+
+
+def unusable(cause: object) -> ModelError:
+    return ModelError(
+        f"The executor cannot do this pass: {cause}. A fit makes further passes on the executor "
+        "that made it, so keep that open."
+    )
+
+
+def submit_to(executor: Executor, work: Work[Result], partition: Partition) -> Future[list[Result]]:
+    try:
+        return executor.submit(work_on, work, partition)
+    except BrokenExecutor:
+        raise
+    except RuntimeError as error:
+        raise unusable(error) from error
 
 
 def submitted_in_order(

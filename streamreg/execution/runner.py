@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, Generic
@@ -12,7 +12,7 @@ from typing import Any, Generic
 from streamreg.errors import ModelError
 from streamreg.execution import dask
 from streamreg.execution.checkpoint import Checkpoint
-from streamreg.execution.executors import submitted_in_order, work_on
+from streamreg.execution.executors import submit_to, submitted_in_order
 from streamreg.execution.progress import Progress
 from streamreg.execution.reducer import AnyReducer, Reduce
 from streamreg.execution.threads import Result, Work, in_order, usable_cores
@@ -46,6 +46,8 @@ class Runner:
         self, template: AnyReducer, source: Source, request: Request, label: str
     ) -> AnyReducer:
         """Reduce each partition and merge them in row order, so threads cannot change a bit."""
+        if self.executor is None and (client := dask.client_of(source)):
+            return replace(self, executor=client).fold(template, source, request, label)
         partitions = iter(source.partitions(request))
         checkpoint = self.checkpoint if hasattr(template, "snapshot") else None
         with closing(Progress(label, source.size, self.progress)) as progress:
@@ -61,18 +63,16 @@ class Runner:
         self, work: Work[Result], source: Source, request: Request, label: str
     ) -> Generator[Result, None, None]:
         partitions = iter(source.partitions(request))
+        runner = replace(self, executor=self.executor or dask.client_of(source))
         with closing(Progress(label, source.size, self.progress)) as progress:
-            yield from self._results(work, partitions, progress)
+            yield from runner._results(work, partitions, progress)
 
     def _results(
         self, work: Work[Result], partitions: Iterator[Partition], progress: Progress
     ) -> Generator[Result, None, None]:
         if self.executor is None:
             return in_order(work, partitions, self.workers, progress)
-        if dask.is_client(self.executor):
-            submit = partial(dask.submit, self.executor)
-        else:
-            submit = partial(self.executor.submit, work_on)
+        submit = partial(dask.submit if dask.is_client(self.executor) else submit_to, self.executor)
         return submitted_in_order(submit, work, partitions, self.workers, progress)
 
     def __reduce__(self) -> tuple[Any, ...]:

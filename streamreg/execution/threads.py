@@ -1,14 +1,15 @@
 """Work on partitions in parallel, with results in row order and in bounded memory."""
 
+import atexit
 import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from streamreg.execution.progress import Progress
 from streamreg.sources import Batch, Partition
@@ -16,6 +17,7 @@ from streamreg.sources import Batch, Partition
 Result = TypeVar("Result")
 Work = Callable[[Iterator[Batch]], Iterable[Result]]
 """Turns the batches of one partition into results."""
+_Results = queue.Queue[Any]
 
 _BACKLOG = 16  # results that a partition may have ready before its turn
 _POLL_SECONDS = 0.1
@@ -65,29 +67,51 @@ def _counted(
 
 
 class _Pool:
+    """Of daemon threads: Python waits at exit for others, which an abandoned iterator blocks."""
+
     def __init__(
         self, work: Work[Any], threads: int, spare_cores: bool, progress: Progress
     ) -> None:
         self._work, self._threads, self._spare_cores = work, threads, spare_cores
         self._progress = progress
         self._stopped = threading.Event()
+        self._tasks: queue.SimpleQueue[tuple[Partition, _Results] | None] = queue.SimpleQueue()
+        self.workers: list[threading.Thread] = []
+        _pools.add(self)
 
     def run(self, partitions: Iterator[Partition]) -> Iterator[Any]:
-        executor = ThreadPoolExecutor(self._threads, "streamreg")
-        started: deque[tuple[int, queue.Queue[Any]]] = deque()
+        started: deque[tuple[int, _Results]] = deque()
         try:
             for partition in partitions:
-                started.append((partition.size, results := queue.Queue(_BACKLOG)))
-                executor.submit(self._produce, partition, results)
+                started.append((partition.size, self._submit(partition)))
                 if len(started) > self._threads + max(1, self._threads // 2):
                     yield from self._collect(*started.popleft())
             while started:
                 yield from self._collect(*started.popleft())
         finally:
-            self._stopped.set()
-            executor.shutdown(wait=False, cancel_futures=True)
+            self.stop()
 
-    def _collect(self, size: int, results: queue.Queue[Any]) -> Iterator[Any]:
+    def stop(self) -> None:
+        self._stopped.set()
+        for _ in range(self._threads):
+            self._tasks.put(None)
+
+    def _submit(self, partition: Partition) -> _Results:
+        if len(self.workers) < self._threads:
+            worker = threading.Thread(target=self._serve, name="streamreg", daemon=True)
+            worker.start()
+            self.workers.append(worker)
+        results = _Results(_BACKLOG)
+        self._tasks.put((partition, results))
+        return results
+
+    def _serve(self) -> None:
+        with suppress(_Stopped):
+            while task := self._tasks.get():
+                self._check()
+                self._produce(*task)
+
+    def _collect(self, size: int, results: _Results) -> Iterator[Any]:
         while True:
             try:
                 result = results.get(timeout=_POLL_SECONDS)
@@ -101,7 +125,7 @@ class _Pool:
             raise result.error
         self._progress.advance(size)
 
-    def _produce(self, partition: Partition, results: queue.Queue[Any]) -> None:
+    def _produce(self, partition: Partition, results: _Results) -> None:
         batches = partition.batches
         try:
             for result in self._work(
@@ -113,13 +137,24 @@ class _Pool:
         else:
             self._put(results, _End(None))
 
-    def _put(self, results: queue.Queue[Any], result: Any) -> None:
+    def _put(self, results: _Results, result: Any) -> None:
         while True:
             self._check()
             with suppress(queue.Full):
                 return results.put(result, timeout=_POLL_SECONDS)
 
     def _check(self) -> None:
-        # An abandoned iterator must not keep the interpreter from exiting.
-        if self._stopped.is_set() or not threading.main_thread().is_alive():
+        if self._stopped.is_set():
             raise _Stopped
+
+
+_pools: WeakSet[_Pool] = WeakSet()
+
+
+@atexit.register
+def _stop_pools() -> None:
+    """A thread that is inside Arrow when the interpreter ends can abort the process."""
+    for pool in list(_pools):
+        pool.stop()
+        for worker in pool.workers:
+            worker.join()

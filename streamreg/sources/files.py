@@ -128,7 +128,7 @@ class FileSource(Source):
         files = self._matching_files(file_format, scan)
         for small, run in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
             if small:
-                for bundle in bundles(run, _share_of_bundle):
+                for bundle in bundles(run, share_of_bundle):
                     yield _SmallFiles(bundle, file_format, scan)
             else:
                 for file in run:
@@ -190,5 +190,5 @@ class _SmallFiles(Partition):
                     yield from partition.batches(spare_cores)
 
 
-def _share_of_bundle(file: DataFile) -> float:
+def share_of_bundle(file: DataFile) -> float:
     return max(file.size / _BUNDLE_BYTES, 1 / _BUNDLE_FILES)

@@ -25,6 +25,13 @@ class Found(NamedTuple):
     depth: int
     """How many of those parts a folder or a pattern supplied: 0 for a file named outright."""
     in_folder: bool
+    inode: tuple[int, int] | None = None
+    """With its device, for a file that has several hard links."""
+
+    @property
+    def identity(self) -> object:
+        """The same for every way to reach one file."""
+        return (self.inode, self.file.keys) if self.inode else self.file.path
 
     @property
     def name(self) -> str:
@@ -73,7 +80,9 @@ class Finder:
                 status, spelled = os.stat(real), _parts(name)
                 file = DataFile(real, status.st_size, status.st_mtime_ns, _hive_keys(spelled))
                 in_folder = is_folder or path.endswith("*")
-                yield Found(file, spelled, len(spelled) - len(named), in_folder)
+                linked = status.st_nlink > 1 and status.st_ino  # Some file systems give 0.
+                inode = (status.st_dev, status.st_ino) if linked else None
+                yield Found(file, spelled, len(spelled) - len(named), in_folder, inode)
 
     def _remote(self, uri: str) -> Iterator[Found]:
         store, path = self._store(uri)

@@ -40,18 +40,18 @@ def open_files(
     paths: Iterable[PathName], text_format: Callable[[], Format], text_only: bool
 ) -> FileSource:
     """The data files of `paths`, each once. Those that are text are read with `text_format`."""
-    entries: dict[str, tuple[Found, _Kind]] = {}
+    entries: dict[object, tuple[Found, _Kind]] = {}
     empty = []
     finder = Finder()
     for path in paths:
         for entry, kind in _data_files(finder, os.fspath(path), text_only):
             if entry.file.size:
-                entries.setdefault(entry.file.path, (entry, kind))
+                entries.setdefault(entry.identity, (entry, kind))
             else:
                 empty.append(entry.file.path)
     if not entries:
         raise DataError(f"{empty[0]} is empty." if empty else "No files were given.")
-    examples = {kind: path for path, (_, kind) in reversed(entries.items())}
+    examples = {kind: entry.file.path for entry, kind in reversed(entries.values())}
     if len(examples) > 1:
         kinds = " and ".join(f"{path} is {kind.value}" for kind, path in examples.items())
         raise DataError(

@@ -40,9 +40,10 @@ def write_archive(path: PathLike, kind: str, tree: Mapping[str, Any]) -> None:
     content = json.loads(json.dumps(tree, default=reference))
     sizes = [blob.nbytes for blob in blobs]
     header = json.dumps({"kind": kind, "blobs": sizes, "content": content}).encode()
+    start = _MAGIC + _PREFIX.pack(FORMAT_VERSION, len(header)) + header
     digest = hashlib.sha256()
     with replacing(path, durable=True) as staged, staged.open("xb") as file:
-        for part in (_MAGIC, _PREFIX.pack(FORMAT_VERSION, len(header)), header, *blobs):
+        for part in (memoryview(start), *blobs):
             digest.update(part)
             file.write(part)
         file.write(digest.digest())

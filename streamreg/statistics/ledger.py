@@ -1,43 +1,19 @@
 """Which files a state has counted, so that none counts twice and none is mistaken for another.
 
 A file is one that was counted if it has that one's path. At a new path it is one that was counted
-if its bytes and partition keys are the same, it has kept its name or its time, and no other file
-remains at the old path.
+if it is a lookalike of it (`Record.likenesses`), and that one is no longer in its place.
 """
 
 from __future__ import annotations
 
 import os
-import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import xxhash
+from typing import Any
 
 from streamreg.errors import StateError
 from streamreg.sources import DataFile, FileSource
-from streamreg.sources.datafile import is_uri, reading
-
-_READ_BYTES = 1 << 20
-
-
-class Record(NamedTuple):
-    path: str
-    machine: str
-    """A hash of the name of the host whose path this is; empty for a URI."""
-    stamp: tuple[int, ...]
-    """Size, time of writing and time of any change: while they hold, the bytes need no check."""
-    digest: str
-    keys: tuple[tuple[str, str], ...]
-
-    @property
-    def likenesses(self) -> tuple[tuple[Any, ...], ...]:
-        """What it shares, one or the other, with itself after a move."""
-        content = self.digest, self.keys
-        return (*content, os.path.basename(self.path)), (*content, self.stamp[1])
-
+from streamreg.statistics.records import Record, Stamp
 
 _Index = Mapping[Any, tuple[Record, ...]]
 
@@ -68,7 +44,7 @@ class Ledger:
         smaller, larger = sorted((self, other), key=lambda ledger: len(ledger._levels[0]))
         for record in smaller:
             twins = [r for r in larger._find(record.path) if r.machine == record.machine]
-            twins += [r for r in larger._lookalikes(record) if not _coexist(r.path, record.path)]
+            twins += [r for r in larger._lookalikes(record) if not _coexist(r, record)]
             if twins:
                 also = "" if twins[0].path == record.path else f" (once as {twins[0].path})"
                 raise StateError(
@@ -77,50 +53,53 @@ class Ledger:
                 )
         return self._joined(other)
 
-    def admit(self, source: FileSource, threads: int) -> tuple[Ledger, list[DataFile]]:
+    def admit(
+        self, source: FileSource, digests: Callable[[list[DataFile]], list[str]]
+    ) -> tuple[Ledger, list[DataFile]]:
         """The ledger with the source's files in it, and those of them that it did not have."""
-        doubtful = [file for file in source.files if not self._is_untouched(file)]
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                records = list(pool.map(_record, doubtful))
-            finally:
-                pool.shutdown(cancel_futures=True)
+        doubtful = {
+            file: stamp
+            for file, stamp in zip(source.files, map(Stamp.of, source.files), strict=True)
+            if stamp not in [record.stamp for record in self._find(file.path)]
+        }
+        records = map(Record.of, doubtful, doubtful.values(), digests(list(doubtful)))
         listed = {file.path for file in source.files}
         known: dict[Record, Record] = {}
-        new: list[tuple[DataFile, Record]] = []
+        new: dict[DataFile, Record] = {}
         for file, record in zip(doubtful, records, strict=True):
             candidates = self._earlier_selves(record, listed, source.exists)
             if earlier := next((r for r in candidates if r not in known), None):
-                known[earlier] = record
+                # What is at the old path now may be this file with rows added, so keep watching it.
+                replaced = earlier.path != record.path and source.exists(earlier.path)
+                known[earlier] = earlier if replaced else record
             else:
-                new.append((file, record))
-        moved = {
-            os.path.dirname(now.path): os.path.dirname(then.path) for then, now in known.items()
-        }
-        for _, record in new:
-            folder, name = os.path.split(record.path)
-            former = os.path.join(moved.get(folder, folder), name)
-            for earlier in (*self._find(record.path), *self._find(former)):
-                if earlier not in known and (
-                    earlier.path == record.path or not source.exists(former)
-                ):
-                    raise _changed(record.path)
+                new[file] = record
+        self._require_none_changed(new.values(), known, source.exists)
         updated = Ledger.of(known.get(record, record) for record in self) if known else self
-        return updated._joined(Ledger.of(r for _, r in new)), [file for file, _ in new]
-
-    def _is_untouched(self, file: DataFile) -> bool:
-        at_path = self._find(file.path)
-        return bool(at_path) and _stamp(file) in [record.stamp for record in at_path]
+        return updated._joined(Ledger.of(new.values())), list(new)
 
     def _earlier_selves(
         self, record: Record, listed: set[str], exists: Callable[[str], bool]
     ) -> Iterator[Record]:
         yield from (r for r in self._find(record.path) if r.digest == record.digest)
         for other in self._lookalikes(record):
-            if other.path not in listed and (
-                not exists(other.path) or _linked(other.path, record.path)
-            ):
+            if other.path not in listed and not other.is_apart_from(record, exists):
                 yield other
+
+    def _require_none_changed(
+        self, new: Iterable[Record], known: Mapping[Record, Record], exists: Callable[[str], bool]
+    ) -> None:
+        """No new file may be where a counted one is, or would be if it moved as others did."""
+        moves = dict(_move(now.path, then.path) for then, now in known.items())
+        for record in new:
+            formers = (path for path in _former_paths(record.path, moves) if not exists(path))
+            for path in (record.path, *formers):
+                if any(earlier not in known for earlier in self._find(path)):
+                    raise StateError(
+                        f"{record.path} has changed since this state counted it, and its old rows "
+                        "cannot be taken out. Restore the file and put new rows in a new one, or "
+                        "build the state again."
+                    )
 
     def _find(self, key: Any) -> list[Record]:
         return [record for level in self._levels for record in level.get(key, ())]
@@ -142,44 +121,23 @@ class Ledger:
 
     @classmethod
     def restored(cls, saved: Sequence[Mapping[str, Any]]) -> Ledger:
-        return cls.of(
-            Record(
-                r["path"],
-                r["machine"],
-                tuple(r["stamp"]),
-                r["digest"],
-                tuple(map(tuple, r["keys"])),
-            )
-            for r in saved
-        )
+        return cls.of(map(Record.restored, saved))
 
 
-def _record(file: DataFile) -> Record:
-    stamp, digest = _stamp(file), xxhash.xxh3_128()
-    with reading(file.path), file.open() as stream:
-        while len(block := stream.read_buffer(min(file.size + 1, _READ_BYTES))):
-            digest.update(block)
-    machine = "" if is_uri(file.path) else xxhash.xxh32_hexdigest(platform.node().encode())
-    return Record(file.path, machine, stamp, digest.hexdigest(), file.keys)
+def _coexist(first: Record, second: Record) -> bool:
+    """Whether lookalikes are two files now. A URI is not asked, and is taken to hold its own."""
+    return first.is_apart_from(second, bool) and second.is_apart_from(first, bool)
 
 
-def _stamp(file: DataFile) -> tuple[int, ...]:
-    with reading(file.path):
-        return file.size, file.mtime_ns, 0 if is_uri(file.path) else os.stat(file.path).st_ctime_ns
+def _move(now: str, then: str) -> tuple[str, str]:
+    """The folder that moved, as it is and as it was: both paths less the names that end both."""
+    while (name := os.path.basename(now)) and name == os.path.basename(then):
+        now, then = os.path.dirname(now), os.path.dirname(then)
+    return now, then
 
 
-def _linked(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
-
-
-def _coexist(first: str, second: str) -> bool:
-    """Whether two paths hold two files now. A URI is not asked, and is taken to hold its own."""
-    exist = all(is_uri(path) or os.path.exists(path) for path in (first, second))
-    return first != second and exist and not _linked(first, second)
-
-
-def _changed(path: str) -> StateError:
-    return StateError(
-        f"{path} has changed since this state counted it, and its old rows cannot be taken out. "
-        "Restore the file and put new rows in a new one, or build the state again."
-    )
+def _former_paths(path: str, moves: Mapping[str, str]) -> Iterator[str]:
+    folder = path
+    while folder != (folder := os.path.dirname(folder)):
+        if moves.get(folder, folder) != folder:
+            yield moves[folder] + path.removeprefix(folder)

@@ -76,14 +76,15 @@ class _Rejoined(io.RawIOBase):
 
     def __init__(self, start: bytes, rest: Any) -> None:
         self._start = start
-        self._rest = rest
+        # A buffered `readinto` waits on a slow pipe until it is full, with Ctrl-C pending.
+        self._read_rest = getattr(rest, "readinto1", rest.readinto)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         if not self._start:
-            return int(self._rest.readinto(buffer))
+            return int(self._read_rest(buffer))
         count = min(len(buffer), len(self._start))
         buffer[:count], self._start = self._start[:count], self._start[count:]
         return count
