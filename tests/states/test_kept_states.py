@@ -1,0 +1,47 @@
+"""Files that earlier releases wrote, and the same files as this one writes them."""
+
+import pytest
+
+import streamreg as sr
+from streamreg.statistics.archive import FORMAT_VERSION
+from tests.states.common import assert_agrees, expected, pooled
+from tests.states.kept_states import FOLDER, FORMULA, PARTS, WINDOW_SIZE, make, part, write_part
+
+
+@pytest.fixture(scope="module", params=["today", *range(1, FORMAT_VERSION + 1)])
+def kept(request, tmp_path_factory):
+    if request.param != "today":
+        return FOLDER / f"format-{request.param}"
+    make(folder := tmp_path_factory.mktemp("kept") / "today")
+    return folder
+
+
+def rows(start, stop):
+    return pooled(map(part, range(start, stop))).dropna()
+
+
+def test_weights_a_filter_and_files(kept, tmp_path):
+    state = sr.Accumulator.load(kept / "weighted.state")
+    assert_agrees(state.finalize(), expected(rows(0, PARTS).query("x > 0.5"), FORMULA, "w"))
+    state.update([write_part(tmp_path, number) for number in range(PARTS + 1)])
+    assert_agrees(state.finalize(), expected(rows(0, PARTS + 1).query("x > 0.5"), FORMULA, "w"))
+
+
+def test_frequency_weights(kept):
+    data = rows(0, PARTS)
+    repeated = data.loc[data.index.repeat(data.w)].reset_index()
+    fit = sr.Accumulator.load(kept / "counted.state").finalize()
+    assert_agrees(fit, expected(repeated, FORMULA))
+    assert fit.n_dropped == 11
+
+
+def test_an_empty_state(kept):
+    state = sr.Accumulator.load(kept / "empty.state").update(part(0))
+    assert_agrees(state.finalize(), expected(rows(0, 1), FORMULA))
+
+
+def test_a_window(kept):
+    window = sr.Window.load(kept / "window.state")
+    for stop in range(PARTS, PARTS + WINDOW_SIZE):
+        assert_agrees(window.finalize(), expected(rows(stop - WINDOW_SIZE, stop), FORMULA))
+        window.update(part(stop))
