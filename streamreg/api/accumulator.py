@@ -18,6 +18,7 @@ from streamreg.inference.columns import Columns
 from streamreg.inference.penalties import Alphas
 from streamreg.kernels.compile import Floats
 from streamreg.statistics.archive import write_archive
+from streamreg.statistics.small_batches import SmallBatches
 from streamreg.statistics.state import State
 
 KIND = "accumulator"
@@ -41,10 +42,12 @@ class Accumulator:
 
     def __getstate__(self) -> State:
         with self._lock:
+            self._small = None  # Once it is shared, this state must not change.
             return self._state
 
     def __setstate__(self, state: State) -> None:
         self._state, self._lock = state, threading.RLock()
+        self._small: SmallBatches | None = None
 
     @classmethod
     def _of(cls, state: State) -> Self:
@@ -65,10 +68,21 @@ class Accumulator:
         Files that were counted before are skipped. Data in memory always counts.
         """
         with self._lock:
-            state = self._state
+            small = self._small or self._own_state()
+            if small and small.add(data):
+                return self
+            state = self.__getstate__()
             part, ledger = absorbed(state, data, Runner(threads, executor, progress))
             self._state = replace(state.merged([part]), ledger=ledger)
         return self
+
+    def _own_state(self) -> SmallBatches | None:
+        """Take a copy of the state that small batches may change in place, if they suit it."""
+        state = self._state
+        if state.moments and state.has_rows and SmallBatches.suits(state.moments):
+            self._small = SmallBatches(state.moments.copy())
+            self._state = replace(state, moments=self._small.moments)
+        return self._small
 
     def merge(self, *others: Accumulator) -> Self:
         """A new accumulator of all their rows."""

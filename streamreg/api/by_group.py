@@ -18,6 +18,7 @@ from streamreg.errors import ModelError
 from streamreg.execution.runner import Runner
 from streamreg.formula import Category, Factor, Model, parse
 from streamreg.inference.by_group import tidy_by_group
+from streamreg.inference.support import require_plain
 from streamreg.inference.vcov import Vcov, checked
 from streamreg.reporting.plain import aligned, cell, json_rows
 from streamreg.sources import FileSource, Source, open_source
@@ -112,9 +113,7 @@ def _names(by: str | Iterable[str]) -> tuple[str, ...]:
 def _require_supported(model: Model, vcov: Vcov) -> None:
     if vcov != "classical":
         raise ModelError(f"By-group fits have classical errors only, not vcov={vcov!r}.")
-    if model.effects or model.instruments:
-        absent = "fixed effects" if model.effects else "instruments"
-        raise ModelError(f"By-group fits do not support {absent}.")
+    require_plain(model, "A by-group fit")
     if model.pending:
         raise ModelError(
             f"By-group fits do not find constants for each group. {model.pending[0].advice}"

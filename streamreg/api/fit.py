@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.api.passes import pose, require_plain, require_supported, robust_covariance
+from streamreg.api.passes import pose, robust_covariance
+from streamreg.inference.support import require_plain, require_supported
 from streamreg.api.rows import Rows, kept_schema
 from streamreg.errors import DataError, ModelError
 from streamreg.execution.runner import Runner

@@ -5,7 +5,8 @@ from typing import Any
 
 from streamreg.api.constants import with_constants
 from streamreg.api.fit import Fit
-from streamreg.api.passes import pose, require_one_pass, require_supported
+from streamreg.api.passes import pose
+from streamreg.inference.support import require_one_pass, require_supported
 from streamreg.atomic import PathLike
 from streamreg.design.spec import RowRules, Spec
 from streamreg.execution.checkpoint import Checkpoint

@@ -11,7 +11,6 @@ from streamreg.execution.runner import Runner
 from streamreg.formula import Model
 from streamreg.inference.clusters import Clustered
 from streamreg.inference.estimates import Covariance, Estimates
-from streamreg.inference.rows import require_leverage
 from streamreg.inference.sandwich import Heteroscedastic, Meat, Serial
 from streamreg.inference.solution import Problem
 from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
@@ -46,24 +45,3 @@ def robust_covariance(fit: Estimates, vcov: Vcov, source: Source, runner: Runner
     return meat.covariance(fit)
 
 
-def require_supported(vcov: Vcov, model: Model, rules: RowRules) -> None:
-    """Refuse, before any data is read, a combination that has no exact answer here."""
-    if isinstance(vcov, NeweyWest) and rules.frequency:
-        raise ModelError("Newey-West errors need rows in time order, which freq_weights hides.")
-    if vcov in ("HC2", "HC3"):
-        require_leverage(model)
-
-
-def require_one_pass(model: Model, what: str) -> None:
-    if len(model.effects) > 1:
-        raise ModelError(
-            f"{what} is not available with two or more fixed effects, which need more than a "
-            "mergeable state. Absorb the largest, and write the others as C(...)."
-        )
-
-
-def require_plain(model: Model, what: str, effects: bool = False) -> None:
-    """Refuse instruments and, unless `effects` allows them, fixed effects."""
-    if model.instruments or (model.effects and not effects):
-        part = "instruments" if model.instruments else "fixed effects"
-        raise ModelError(f"{what} is not available for a model with {part}.")

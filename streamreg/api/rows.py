@@ -19,6 +19,7 @@ from streamreg.execution.threads import Work
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.row_results import INFLUENCE, Extrapolation, RowResult, leverage
 from streamreg.inference.rows import RowModel, Tally
+from streamreg.inference.support import require_plain
 from streamreg.sources import Batch, FileSource, Request, Source, Use
 from streamreg.sources.arrays import from_numpy
 
@@ -96,6 +97,8 @@ class Rows:
     def _stream(self, then: Callable[[Work[Any]], Work[Any]]) -> Generator[Any, None, None]:
         results = [self._offered[name] for name in self._chosen]
         influence = any(result in INFLUENCE for result in results)
+        if influence:
+            require_plain(self._fit._problem.model, "A measure of influence", effects=True)
         model = RowModel(self._fit, influence or leverage in results, self._predicting)
         check = influence or self._claims_fitted
         uses = model.encoder.layout.spec.request.columns

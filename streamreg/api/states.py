@@ -16,6 +16,7 @@ from streamreg.errors import DataError, ModelError, StateError, StreamregError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
 from streamreg.inference.solution import Problem
+from streamreg.inference.support import require_one_pass
 from streamreg.sources import DataFile, FileSource, Request, open_source
 from streamreg.sources.digests import Digests, digests_in
 from streamreg.statistics.archive import read_archive
@@ -30,7 +31,9 @@ def empty_state(
     formula: str, weights: str | None, freq_weights: str | None, where: str | None
 ) -> State:
     parsed = parse(formula)
-    if pending := parsed.expand(()).pending:
+    outline = parsed.expand(())
+    require_one_pass(outline, "An accumulator")
+    if pending := outline.pending:
         raise ModelError(f"An accumulator never sees all the data at once. {pending[0].advice}")
     return State(parsed, RowRules.parse(weights, freq_weights, where))
 

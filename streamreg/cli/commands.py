@@ -20,6 +20,8 @@ from streamreg.design.spec import RowRules
 from streamreg.errors import DataError, MissingExtraError, ModelError, OutputError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
+from streamreg.formula import parse
+from streamreg.inference.support import require_one_pass, require_plain
 from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
 from streamreg.sources import Source, csv, open_source
 from streamreg.sources.streams import already_read
@@ -31,6 +33,11 @@ _log = logging.getLogger("streamreg")
 def fit(options: Namespace) -> None:
     if options.by or options.output:
         return _fit_by_group(options)
+    outline = parse(options.formula).expand(())
+    if options.save:
+        require_one_pass(outline, "A saved state")
+    if options.report:
+        require_plain(outline, "A report")
     source = _source(options)
     _check_outputs(source, options.residuals, options.report, options.save)
     if (options.keep or options.residual_columns) and not options.residuals:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamreg.design.expressions import evaluate
 from streamreg.design.expressions.arrow import bits, from_arrow, view
 from streamreg.design.expressions.vectors import as_numbers
-from streamreg.design.kinds import FLOAT64_ROUNDING, Kind, kind_of, readable, storage_of
+from streamreg.design.kinds import FLOAT64_ROUNDING, Kind, is_readable_as, kind_of, readable, storage_of
 from streamreg.design.layout import ARGUMENT, Layout
 from streamreg.design.splines import spline_basis
 from streamreg.errors import DataError
@@ -54,7 +54,7 @@ class Encoded:
         return Frame(self.inputs, self.products, chosen, self.keep, cells)
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """How to read the inputs from batches of one schema."""
 
     schema: pa.Schema
@@ -85,11 +85,9 @@ class Encoder:
         if predictors is not None:
             read = {column for factor in predictors for column in factor.expression.columns}
             self.request = Request({c: u for c, u in self.request.columns.items() if c in read})
-        names = [each.factor.expression.column for each in self._inputs]
-        in_place = all(names) and all(each.part == ARGUMENT for each in self._inputs)
-        self._stored_names = names if in_place else None
-        self._stored_plan: _Plan | None = None
-        self._computed_plan: _Plan | None = None
+        self.reads_in_place = all(f.expression.column and part == ARGUMENT for f, part in self._inputs)
+        self._stored_plan: Plan | None = None
+        self._computed_plan: Plan | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Encoder, (self.layout, self._predictors)
@@ -105,12 +103,11 @@ class Encoder:
                 lost.append(outside_domain)
             return values
 
-        plan, numbers = self._plan_in_place(batch), data
+        plan, numbers = self.plan_in_place(data.schema), data
         if plan is None:
             plan, numbers = self._compute({f: value(f.expression) for f in self._numeric()}, batch)
         inputs = plan.inputs.copy()
-        capsule = numbers.__arrow_c_array__()[1]
-        columns.locate_arrow(_capsule_pointer(capsule, b"arrow_array"), inputs)
+        capsule = locate(numbers, inputs)
         labels = {expression: value(expression) for expression in self._labels}
         encoded = Encoded(
             inputs, self._products, UNWEIGHTED, keep, labels, plan.rounding, batch.start, capsule
@@ -139,25 +136,25 @@ class Encoder:
     def _numeric(self) -> list[Factor]:
         return list(dict.fromkeys(each.factor for each in self._inputs))
 
-    def _plan_in_place(self, batch: Batch) -> _Plan | None:
-        """The plan for reading the batch's own buffers, if nothing has to be computed first."""
-        schema, plan = batch.data.schema, self._stored_plan
+    def plan_in_place(self, schema: pa.Schema) -> Plan | None:
+        """The plan for reading a batch's own buffers, if nothing has to be computed first."""
+        plan = self._stored_plan
         if plan is not None and plan.schema.equals(schema):
             return plan
-        if self._stored_names is None:
+        if not self.reads_in_place:
             return None
-        children = [schema.get_field_index(name) for name in self._stored_names]
-        stored = [schema.field(child).type for child in children]
-        for each, found in zip(self._inputs, stored, strict=True):
-            self._check_kind(each.factor, found, batch.start)
-        if any(storage_of(found).cast for found in stored):
-            return None
+        children, stored = [], []
+        for factor, _ in self._inputs:
+            children.append(schema.get_field_index(factor.expression.column))
+            if children[-1] < 0 or not is_readable_as(schema.field(children[-1]).type, self._kinds[factor.name]):
+                return None
+            stored.append(schema.field(children[-1]).type)
         self._stored_plan = plan = self._plan(schema, children, stored)
         return plan
 
     def _compute(
         self, values: Mapping[Factor, pa.Array], batch: Batch
-    ) -> tuple[_Plan, pa.RecordBatch]:
+    ) -> tuple[Plan, pa.RecordBatch]:
         bases = {}
         for factor, array in values.items():
             self._check_kind(factor, array.type, batch.start)
@@ -183,7 +180,7 @@ class Encoder:
                 f"but {expected.value} in the model's first data.{advice}"
             )
 
-    def _plan(self, schema: pa.Schema, children: list[int], stored: list[pa.DataType]) -> _Plan:
+    def _plan(self, schema: pa.Schema, children: list[int], stored: list[pa.DataType]) -> Plan:
         storages = [storage_of(found) for found in stored]
         inputs = np.zeros((len(children), columns.FIELDS), np.int64)
         inputs[:, columns.CHILD], inputs[:, columns.STRIDE] = children, 1
@@ -195,7 +192,7 @@ class Encoder:
             # Powers are formed in double-double: they are as distinct as the stored values.
             is_power = self._products[:, 0] == self._products[:, 1]
             rounding[is_power] = np.minimum(rounding[is_power], FLOAT64_ROUNDING**2)
-        return _Plan(schema, inputs, rounding)
+        return Plan(schema, inputs, rounding)
 
     def _weigh(self, encoded: Encoded, array: pa.Array) -> None:
         rules, keep = self.layout.spec.rules, encoded.keep
@@ -215,6 +212,13 @@ class Encoder:
         encoded.weightless = np.count_nonzero(keep & (weights == 0))
         keep &= weights > 0
         encoded.weights = weights
+
+
+def locate(data: pa.RecordBatch, inputs: Integers) -> object:
+    """Fill in where the inputs are, in one call for all. They stay valid while the result lives."""
+    capsule = data.__arrow_c_array__()[1]
+    columns.locate_arrow(_capsule_pointer(capsule, b"arrow_array"), inputs)
+    return capsule
 
 
 def as_floats(array: pa.Array) -> Floats:

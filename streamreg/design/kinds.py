@@ -104,6 +104,15 @@ def storage_of(stored: pa.DataType) -> Storage:
     return Storage(cast, columns.INT128, 10**stored.scale)
 
 
+@cache
+def is_readable_as(stored: pa.DataType, kind: Kind) -> bool:
+    """Whether the type is of this kind, and kernels read it with no conversion."""
+    try:
+        return kind_of(stored, "") is kind and storage_of(stored).cast is None
+    except DataError:
+        return False
+
+
 def readable(array: pa.Array) -> pa.Array:
     """The array in a type that kernels read."""
     cast = storage_of(array.type).cast

@@ -19,7 +19,9 @@ from streamreg.formula import Model
 from streamreg.inference.elastic_net import minimize
 from streamreg.inference.geometry import product
 from streamreg.inference.solution import Problem, Solution
+from streamreg.inference.support import require_plain
 from streamreg.kernels.compile import Floats
+from streamreg.inference.support import require_plain
 from streamreg.kernels.workspace import padded
 
 Alphas = int | Iterable[float]
@@ -90,9 +92,7 @@ class PenalizedProblem:
 
 
 def require_penalizable(model: Model) -> None:
-    if model.effects or model.instruments:
-        absent = "fixed effects" if model.effects else "instruments"
-        raise ModelError(f"Penalized fits do not support {absent}.")
+    require_plain(model, "A penalized fit")
 
 
 def checked_ratio(l1_ratio: Any) -> float:

@@ -15,6 +15,7 @@ from streamreg.errors import DataError, ModelError
 from streamreg.formula import Factor, Model
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.geometry import ARITHMETIC_NOISE
+from streamreg.inference.support import require_leverage
 from streamreg.inference.reading import Operands, Reader
 from streamreg.kernels import rows as kernels
 from streamreg.kernels.compile import Codes, Floats, Mask
@@ -85,14 +86,6 @@ class RowModel:
 
     def read(self, batch: Batch) -> RowBlock:
         return RowBlock(self, batch)
-
-
-def require_leverage(model: Model) -> None:
-    if len(model.effects) > 1:
-        raise ModelError(
-            "Leverage, and with it HC2, HC3 and the measures of influence, is not available with "
-            "two or more fixed effects. Use HC1 or clusters."
-        )
 
 
 def _predictors(fit: Estimates) -> frozenset[Factor]:
@@ -235,4 +228,7 @@ class Tally:
             difference = f"its SSE is {self.sse:.12g}, and that of the fit is {fit.sse:.12g}"
         else:
             return
-        raise DataError(f"This is not the data that was fitted, or it has changed: {difference}.")
+        raise DataError(
+            "This is not the data that was fitted, or it has changed, or the fit's rows have been "
+            f"discounted: {difference}."
+        )

@@ -17,7 +17,7 @@ from streamreg.kernels.vectors import LANES, round_up
 
 CHUNK_ROWS = 32 * TILE_ROWS
 LARGEST = 1e140  # beyond this, sums of squares could overflow
-_FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
+FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
 _ROWS_PER_COLUMN = 2  # with fewer, a chunk is seldom well conditioned
 
 # Outcomes of `accumulate`.
@@ -58,12 +58,14 @@ def accumulate(frame: Frame, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: b
     for start in range(0, rows, step):
         stop = min(start + step, rows)
         pinned = len(frame.cells) > 0
-        may_round = not pinned and stop - start >= max(_FEW_ROWS, _ROWS_PER_COLUMN * columns)
+        may_round = not pinned and stop - start >= max(FEW_ROWS, _ROWS_PER_COLUMN * columns)
         exact = expect_ill or not may_round
         while True:
             for j in range(columns):
                 origin[j] = sums.origin[j]
-            if not (pinned and sums.matrix[0, 0, 0] > 0):
+            # Outweighed by the rows before it, an exact chunk loses nothing about their origin.
+            outweighed = exact and not len(frame.weights) and sums.matrix[0, 0, 0] >= stop - start
+            if not (outweighed or (pinned and sums.matrix[0, 0, 0] > 0)):
                 _survey(frame, start, stop, tile, chunk, NEAR if exact else 0.25)
             if not _sum_chunk(frame, start, stop, tile, chunk, exact):
                 return TOO_LARGE

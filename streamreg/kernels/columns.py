@@ -34,6 +34,19 @@ def locate_arrow(batch_address: int, columns: Integers) -> None:
         columns[i, OFFSET] = array[_OFFSET]
 
 
+@kernel
+def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> bool:
+    """Fill in where columns x[:, places[i]] are, with -1 for y. False if strides do not allow."""
+    for i in range(len(columns)):
+        from_y = places[i] < 0
+        columns[i, KIND], columns[i, DIVISOR] = FLOAT64, 1
+        columns[i, VALIDITY] = columns[i, OFFSET] = 0
+        columns[i, STRIDE] = (y.strides[0] if from_y else x.strides[0]) // 8
+        start = np.int64(y.ctypes.data if from_y else x.ctypes.data)
+        columns[i, ADDRESS] = start + max(places[i], 0) * x.strides[1]
+    return (x.strides[0] | y.strides[0]) % 8 == 0
+
+
 @inline
 def _bit(address: int, index: int) -> Any:
     return (pointer(address, np.uint8)[index >> 3] >> (index & 7)) & 1

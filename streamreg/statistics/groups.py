@@ -139,11 +139,18 @@ class Groups:
         if (types := self._common_types(labels, start)) != self._types:
             self._pieces = [self._cast(piece, types) for piece in self._pieces]
             self._types = types
-        self._reserve(self.count + len(keys))
         codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
-        if new := look_up(keys, self._table, self._keys, self.count, codes, firsts):
+        count, done = self.count, 0
+        while done < len(keys):  # in steps, so that room follows the groups and not the rows
+            step = slice(done, min(done + max(count, _SMALL_MEMO), len(keys)))
+            self._reserve(count, count + step.stop - done)
+            found = firsts[count - self.count :]
+            new = look_up(keys[step], self._table, self._keys, count, codes[step], found)
+            found[:new] += done
+            count, done = count + new, step.stop
+        if new := count - self.count:
             self._pieces.append(self._cast([_take(each, firsts[:new]) for each in labels], types))
-            self.count += new
+            self.count = count
         return codes
 
     def _common_types(self, labels: Sequence[pa.Array], start: Position) -> list[pa.DataType]:
@@ -165,14 +172,16 @@ class Groups:
                 f"matched exactly: {error}"
             ) from error
 
-    def _reserve(self, count: int) -> None:
-        if count <= len(self._keys):
+    def _reserve(self, count: int, needed: int) -> None:
+        if needed <= len(self._keys):
             return
-        known, capacity = self._keys[: self.count], 1 << (count - 1).bit_length()
-        self._keys = np.empty((capacity, 2), np.int64)
+        known, capacity = self._keys[:count], 1 << (needed - 1).bit_length()
+        self._keys = np.zeros((capacity, 2), np.int64)
         self._table = np.full(2 * capacity, UNSEEN, np.int32)
-        unused = np.empty(self.count, np.int32), np.empty(self.count, np.int64)
-        look_up(known, self._table, self._keys, 0, *unused)
+        look_up(known, self._table, self._keys, 0, np.empty(count, np.int32), np.empty(count, np.int64))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_dictionary": None, "_memo": np.empty(0, np.int32)}
 
     def snapshot(self) -> dict[str, Any]:
         return {"values": self.values}

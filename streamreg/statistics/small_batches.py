@@ -15,12 +15,10 @@ from streamreg.kernels.compile import Integers
 from streamreg.kernels.tiles import Frame
 from streamreg.kernels.workspace import workspace
 from streamreg.design.kinds import FLOAT64_ROUNDING
-from streamreg.sources import Batch, Position
 from streamreg.sources.frames import open_frame
 from streamreg.statistics.moments import Moments
 
 _FLOAT64 = np.dtype(np.float64)
-_START = Position(None, 0)
 
 
 class SmallBatches:

@@ -36,6 +36,7 @@ def make(target):
     states = {
         "weighted": sr.Accumulator(FORMULA, weights="w", where="x > 0.5"),
         "counted": sr.Accumulator(FORMULA, freq_weights="w"),
+        "absorbed": sr.Accumulator("y ~ x + z | g", weights="w"),
         "window": sr.Window(FORMULA, WINDOW_SIZE),
     }
     with tempfile.TemporaryDirectory() as folder:
