@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from streamreg.api.accumulator import Accumulator
+    from streamreg.api.diagnostics import Diagnostics
     from streamreg.api.fit import Fit
     from streamreg.api.ols import ols
     from streamreg.api.rows import Rows
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Accumulator": "api.accumulator",
     "Cluster": "inference.vcov",
+    "Diagnostics": "api.diagnostics",
     "Fit": "api.fit",
     "NeweyWest": "inference.vcov",
     "Rows": "api.rows",
@@ -36,6 +38,7 @@ _HOMES = {
 __all__ = [
     "Accumulator",
     "Cluster",
+    "Diagnostics",
     "Fit",
     "NeweyWest",
     "Rows",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -24,6 +24,9 @@ from streamreg.kernels.compile import Floats
 from streamreg.reporting.summary import Summary, summarize
 from streamreg.sources import FileSource, Source, open_source
 from streamreg.sources.streams import already_read
+
+if TYPE_CHECKING:
+    from streamreg.api.diagnostics import Diagnostics
 
 _SCALARS = (
     *("formula", "vcov_type", "nobs", "n_dropped", "df_model", "df_resid", "df_tests", "aliased"),
@@ -131,6 +134,12 @@ class Fit(Estimates):
         source = self._open(data)
         kept = self._kept(source, keep)
         return Rows(self, source, self._runner, results, tuple(results), kept, _predicting=True)
+
+    def diagnose(self, data: Any = None) -> Diagnostics:
+        """Check the model's assumptions and find influential rows, in one pass."""
+        from streamreg.api.diagnostics import diagnose
+
+        return diagnose(self, self._open(data), self._runner)
 
     def with_vcov(self, vcov: Vcov, data: Any = None) -> Fit:
         """The same fit with other standard errors.

@@ -1,0 +1,104 @@
+"""The regressions behind RESET and Breusch-Pagan, from sums over the rows and the fit's own."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.design.encoder import UNWEIGHTED
+from streamreg.diagnostics.plan import Plan, Sample
+from streamreg.inference.estimates import Estimates
+from streamreg.inference.geometry import Geometry
+from streamreg.inference.rows import RowModel
+from streamreg.inference.solution import least_squares
+from streamreg.kernels.compile import Floats, Integers
+from streamreg.kernels.origins import move_sums
+from streamreg.kernels.residuals import add_curvature, add_powers
+from streamreg.statistics.moments import Moments
+
+_ALIASED = 1e-10  # the share of a square below which what is left of it is rounding
+
+
+class Explained(NamedTuple):
+    """What some columns explain of a sum of squares."""
+
+    squares: float
+    total: float
+    df: int
+
+
+class Auxiliary:
+    def __init__(self, plan: Plan, model: RowModel) -> None:
+        self._plan, self._origin = plan, model.origin
+        self._curvature, self._excess = np.zeros((2, 3)), np.zeros(5)
+        self._cross = np.zeros((3, plan.slots))
+        """The slots times RESET's two columns, and times z² less its mean."""
+        self._unweighted = Moments(model.encoder, model.slots) if plan.has_precision else None
+
+    def update(self, sample: Sample) -> None:
+        plan, block = self._plan, sample.block
+        weights = sample.all_copies if block.precision is None else block.precision
+        columns, index = np.empty((3, len(block))), sample.index / (plan.index_spread or 1.0)
+        # f·t and f·t² add the same to the model as f² and f³, without being nearly collinear.
+        add_curvature(index, plan.index_shift, block.residual, weights, columns, self._curvature)
+        excess = np.square(block.standardized, out=columns[2])
+        excess -= plan.mean_square
+        add_powers(sample.used(excess), 0.0, sample.copies, self._excess)
+        if block.copies is not None:
+            excess *= block.copies
+        block.cross(columns, self._cross)
+        if self._unweighted is not None:
+            self._unweighted.add(block.encoded, block.cells, UNWEIGHTED)
+
+    def merge(self, later: Auxiliary) -> None:
+        self._curvature += later._curvature
+        self._excess += later._excess
+        self._cross += later._cross
+        if self._unweighted is not None and later._unweighted is not None:
+            self._unweighted.merge(later._unweighted)
+
+    def curvature(self, fit: Estimates) -> Explained:
+        """Of the residuals, by the square and cube of Xβ."""
+        known = self._cross[:2] @ fit._solution.orthonormal[:, : self._plan.slots].T
+        left = self._curvature.copy()
+        left[:, :2] -= known @ known.T
+        squares, df = 0.0, 0
+        for k in range(2):
+            if left[k, k] > _ALIASED * self._curvature[k, k]:
+                squares, df = squares + left[k, 2] / left[k, k] * left[k, 2], df + 1
+                left -= np.outer(left[:, k] / left[k, k], left[k])
+        return Explained(min(float(squares), fit.sse), fit.sse, df)
+
+    def variance(self, fit: Estimates) -> Explained:
+        """Of the squared standardized residuals, by a constant and the model's columns."""
+        problem, solution = fit._problem, fit._solution
+        if self._plan.has_precision or not problem.model.intercept:
+            geometry, constant = self._geometry(fit), problem.catalogue().constant()
+            mean_weight = problem.moments.matrix[0, 0, 0] / fit.nobs
+            columns = solution.columns.take(np.flatnonzero(solution.kept).tolist())
+            columns = replace(columns, rounding=columns.rounding / math.sqrt(mean_weight))
+            solution = least_squares(geometry, constant + columns, constant)
+        effects = solution.orthonormal[1:, : self._plan.slots] @ self._cross[2]
+        count, first, second = self._excess[:3].tolist()
+        total = second - first**2 / count
+        varies = total > count * _ALIASED**2
+        return Explained(float(effects @ effects), total, (solution.rank - 1) * varies)
+
+    def mean_squares(self, fit: Estimates, cells: Integers) -> Floats:
+        """Of the standardized residuals, in the cells that have these slots."""
+        counts = (self._settled or fit._problem.moments).matrix[0].diagonal()[cells]
+        return np.maximum(self._cross[2, cells] / counts + self._plan.mean_square, 0)  # type: ignore[no-any-return]
+
+    def _geometry(self, fit: Estimates) -> Geometry:
+        return Geometry.of((self._settled or fit._problem.moments).symmetric())
+
+    @cached_property
+    def _settled(self) -> Moments | None:
+        """The sums without precision weights, about the origin of the fit."""
+        if (moments := self._unweighted) is not None:
+            move_sums(moments.matrix, moments.slots.table, moments.origin, self._origin)
+        return moments

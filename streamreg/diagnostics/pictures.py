@@ -1,0 +1,132 @@
+"""The numbers behind each plot, small enough to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from streamreg.diagnostics.survey import Survey
+from streamreg.inference.distributions import chi2_pvalue
+from streamreg.inference.estimates import Estimates
+from streamreg.kernels.compile import Floats
+from streamreg.statistics.densities import MOST_POINTS, Cloud
+from streamreg.statistics.distribution import TAIL_ROWS, Distribution
+
+_PREDICTORS, _CATEGORIES = 12, 3
+_QUANTILES = 400
+
+
+class View(NamedTuple):
+    """A cloud, whose x is the named variable less its origin."""
+
+    name: str
+    origin: float
+    cloud: Cloud
+
+
+class Bend(NamedTuple):
+    """How far the mean residual strays from zero along a predictor."""
+
+    name: str
+    share: float
+    """Of the residual variance, beyond what chance gives."""
+    p: float
+
+
+class Levels(NamedTuple):
+    name: str
+    levels: list[str]
+    spreads: Floats
+    """The root mean square of the standardized residuals."""
+
+
+class Scatter(NamedTuple):
+    view: View
+    response: str
+    origin: float
+    knots: Floats
+    """Rows of x, the fitted value, and its variance in units of σ²."""
+    reach: float
+    """t·σ̂ for 95% bands."""
+    predicts: bool
+    """Whether one prediction band suits every row, as it does without precision weights."""
+
+
+@dataclass(frozen=True)
+class Pictures:
+    fitted: View
+    scale_location: View
+    leverage: Cloud
+    """Against log₁₀ of the leverage."""
+    quantiles: Floats
+    """Rows of normal quantiles and of those of the standardized residuals."""
+    runs: Floats
+    """Rows of the count, sum, sum of squares, least and greatest of runs of rows."""
+    predictors: list[View]
+    """The most telling ones, in the model's order."""
+    bends: list[Bend]
+    """Of every numeric predictor."""
+    categories: list[Levels]
+    scatter: Scatter | None
+
+
+def pictures_of(fit: Estimates, survey: Survey) -> Pictures:
+    plan = survey.plan
+    fitted, leverage = survey.by_fitted_and_leverage.clouds()
+    pairs = zip(plan.predictors, survey.by_predictor.clouds(), strict=True)
+    views = [View(variable.name, variable.origin, cloud) for variable, cloud in pairs]
+    bends = [_bend(view, fit.nobs) for view in views]
+    telling = np.argsort([-bend.share for bend in bends], kind="stable")[:_PREDICTORS]
+    categories = sorted(_categories(fit, survey), key=lambda each: -each.spreads.std())
+    scatter = None
+    if x := plan.abscissa:
+        view, y = View(x.name, x.origin, *survey.scatter.clouds()), plan.response
+        reach = plan.band.reach if plan.band else 0.0
+        scatter = Scatter(view, y.name, y.origin, survey.curve.knots, reach, not plan.has_precision)
+    return Pictures(
+        fitted=View("Fitted value", plan.response.origin, fitted),
+        scale_location=View("Fitted value", plan.response.origin, *survey.scale_location.clouds()),
+        leverage=leverage,
+        quantiles=_normal_quantiles(survey.distribution),
+        runs=survey.outline.runs(),
+        predictors=[views[k] for k in sorted(telling)],
+        bends=bends,
+        categories=categories[:_CATEGORIES],
+        scatter=scatter,
+    )
+
+
+def _bend(view: View, nobs: float) -> Bend:
+    _, means, counts = view.cloud.trend
+    squares, df = float(np.sum(counts * means**2)), max(len(counts), 1)
+    return Bend(view.name, (squares - df) / nobs, chi2_pvalue(squares, df))
+
+
+def _normal_quantiles(distribution: Distribution) -> Floats:
+    count = distribution.count
+    ranks = np.arange(min(count, MOST_POINTS))
+    if count > MOST_POINTS:
+        edge, tail = special.ndtri(TAIL_ROWS / count), ranks[:TAIL_ROWS]
+        middle = np.floor(special.ndtr(np.linspace(edge, -edge, _QUANTILES)) * count)
+        ranks = np.unique(np.concatenate([tail, middle, count - 1 - tail]))
+    margin = 3 / 8 if count <= 10 else 1 / 2  # as in R's qqnorm
+    normal = special.ndtri((ranks + 1 - margin) / (count + 1 - 2 * margin))
+    return np.stack([normal, distribution.ranked(ranks)])
+
+
+def _categories(fit: Estimates, survey: Survey) -> Iterator[Levels]:
+    slots, used = fit._problem.moments.slots, set(fit._problem.model.factors)
+    if not survey.plan.has_residuals:
+        return
+    for index, grouping in enumerate(slots.layout.groupings):
+        if used.issuperset(grouping.factors):
+            groups = slots.groups[index]
+            cells = list(zip(*(values.to_pylist() for values in groups.values), strict=True))
+            order = sorted(range(len(cells)), key=cells.__getitem__)
+            squares = survey.auxiliary.mean_squares(fit, slots.first_slots[index][order])
+            levels = [":".join(map(str, cells[k])) for k in order]
+            yield Levels(":".join(groups.names), levels, np.sqrt(squares))

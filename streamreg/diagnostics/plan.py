@@ -1,0 +1,110 @@
+"""What the pass must know of a fit before it starts, and what it reads from each batch."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.formula import Factor
+from streamreg.inference.estimates import Estimates
+from streamreg.inference.row_results import interval_bounds
+from streamreg.inference.rows import RowBlock
+from streamreg.inference.solution import least_squares
+from streamreg.kernels.compile import Floats
+
+
+class Variable(NamedTuple):
+    name: str
+    column: int
+    """Its dense column."""
+    origin: float
+
+
+class Plan:
+    """Small, and never changed, so that every worker can have it."""
+
+    def __init__(self, fit: Estimates) -> None:
+        model, moments = fit._problem.model, fit._problem.moments
+        layout = moments.layout
+
+        def variable(factor: Factor) -> Variable:
+            column = layout.column_of_factor(factor)
+            name = str(factor.expression) if factor.transform else factor.name
+            return Variable(name, column, float(moments.origin[column]))
+
+        factors = list(dict.fromkeys(f for term in model.terms for f in term.factors))
+        numeric = {f.expression: f for f in factors if f not in layout.spec.categorical}
+        self.predictors = [variable(factor) for factor in numeric.values()]
+        self.response, self.offsets = variable(model.response), list(map(variable, model.offsets))
+        self.rows, self.slots = moments.counts.rows, len(moments.slots)
+        self.has_residuals = fit.sigma > 0
+        self.mean_square = fit.df_resid / fit.nobs
+        """Of the standardized residuals."""
+        self.has_precision = (
+            layout.spec.rules.weights is not None and not layout.spec.rules.frequency
+        )
+
+        self.abscissa: Variable | None = None
+        """The predictor of which the fitted value is a function, if there is one."""
+        inputs = {name for expression in numeric for name in expression.columns}
+        if len(inputs) == 1 and not model.offsets and layout.spec.categorical.isdisjoint(factors):
+            plain = [
+                f for expression, f in numeric.items() if expression.column or len(numeric) == 1
+            ]
+            self.abscissa = variable(plain[0]) if plain else None
+        banded = self.abscissa is not None and self.has_residuals
+        self.band: Any = interval_bounds(fit, "confidence", 0.95)["upper"] if banded else None
+        self._measure(fit)
+
+    def _measure(self, fit: Estimates) -> None:
+        """Find the mean and spread of Xβ, which is the outcome less the residual."""
+        problem, solution = fit._problem, fit._solution
+        geometry, constant = problem.geometry(), problem.catalogue().constant()
+        index = -solution.residual
+        index[0, 0, self.response.column] += 1
+        for offset in self.offsets:
+            index[0, 0, offset.column] -= 1
+        directions = np.concatenate([constant.directions, index, solution.residual], axis=1)
+        centred = geometry.residuals(directions, np.zeros(3), 1)
+        self.index_mean = -float(centred.coefficients[1, 0])
+        """About the origins of the response and the offsets."""
+        self.index_spread = math.sqrt(centred.squares[1]) / math.sqrt(centred.squares[0])
+        self.residual_mean = 0.0
+        if self.has_residuals and not self.has_precision:
+            self.residual_mean = -float(centred.coefficients[2, 0]) / fit.sigma
+        self.index_shift = 0.0
+        """The mean of Xβ in units of its spread, unless the model can absorb a constant."""
+        if not problem.model.intercept and least_squares(geometry, solution.columns, constant).sse:
+            mean = self.index_mean + self.response.origin - sum(o.origin for o in self.offsets)
+            self.index_shift = mean / (self.index_spread or math.inf)
+
+
+class Sample:
+    """One batch. `used` picks, from anything by row, the rows that were fitted."""
+
+    def __init__(self, plan: Plan, block: RowBlock) -> None:
+        self.block, self.dense = block, block.dense()
+        self._rows = None if block.complete else np.flatnonzero(block.keep)
+        self.all_copies = np.ones(len(block)) if block.copies is None else block.copies
+        self.copies = self.used(self.all_copies)
+        self.standardized = (
+            self.used(block.standardized) if plan.has_residuals else np.zeros(len(self.copies))
+        )
+        offset = sum(self.dense[each.column] for each in plan.offsets)
+        self.index: Floats = np.zeros(len(block))
+        """Xβ less its mean."""
+        if plan.index_spread:
+            np.subtract(self.dense[plan.response.column], block.residual, out=self.index)
+            self.index -= offset + plan.index_mean
+        self.fitted = self.used(self.index + (offset + plan.index_mean))
+        """About the origin of the response."""
+
+    @cached_property
+    def used_dense(self) -> Floats:
+        return self.used(self.dense)
+
+    def used(self, values: Floats) -> Floats:
+        return values if self._rows is None else values.take(self._rows, axis=-1)

@@ -1,0 +1,109 @@
+"""Counting rows into bins, for pictures."""
+
+import numpy as np
+
+from streamreg.kernels.compile import Codes, Floats, Integers, helper, kernel
+from streamreg.kernels.vectors import LANES, lane, load, splat, where_less
+
+_SAMPLE = 1024
+LEAST_TRIM, MOST_TRIM = 3, 8
+
+
+@helper
+def _ranked(values: Floats, step: int, sign: float, least: Floats) -> float:
+    """The len(least)-th smallest of every step-th value; with a sign of -1, the largest."""
+    least[:] = np.inf
+    for r in range(0, len(values), step):
+        value, place = sign * values[r], len(least) - 1
+        if -np.inf < value < least[place]:
+            while place and value < least[place - 1]:
+                least[place] = least[place - 1]
+                place -= 1
+            least[place] = value
+    return sign * least[-1]  # type: ignore[no-any-return]
+
+
+@helper
+def _extent_within(values: Floats, floor: float, ceiling: float) -> tuple[float, float]:
+    lows, highs = splat(np.inf, LANES), splat(-np.inf, LANES)
+    whole = len(values) // LANES * LANES
+    for r in range(0, whole, LANES):
+        value = load(values, r)
+        value = where_less(floor, value, where_less(value, ceiling, value, np.nan), np.nan)
+        lows, highs = where_less(value, lows, value, lows), where_less(highs, value, value, highs)
+    low, high = np.inf, -np.inf
+    for i in range(LANES):
+        low, high = min(low, lane(lows, i)), max(high, lane(highs, i))
+    for r in range(whole, len(values)):
+        if floor < values[r] < ceiling:
+            low, high = min(low, values[r]), max(high, values[r])
+    return low, high
+
+
+@kernel
+def cover_bulk(values: Floats, columns: Integers, scratch: Floats, ranges: Floats) -> None:
+    """Widen ranges[k] to hold values[columns[k]], apart from those that are far out.
+
+    A value is far out if it is further from the central 98% than that is wide.
+    """
+    count = values.shape[1]
+    step = (count // _SAMPLE) | 1  # odd, so as to be out of step with most periodic data
+    least = scratch[: min(max(count // step // 128, LEAST_TRIM), MOST_TRIM)]
+    for k in range(len(columns)):
+        column = values[columns[k]]
+        low, high = _ranked(column, step, 1.0, least), _ranked(column, step, -1.0, least)
+        if not low < high:  # nearly constant, as a rare indicator is
+            few = scratch[:LEAST_TRIM]
+            low, high = _ranked(column, 1, 1.0, few), _ranked(column, 1, -1.0, few)
+        if low > high:  # too few rows to judge by
+            low, high = ranges[k, 0], ranges[k, 1]
+        if low <= high:
+            first, last = _extent_within(column, low - (high - low), high + (high - low))
+            ranges[k, 0] = min(ranges[k, 0], low, first)
+            ranges[k, 1] = max(ranges[k, 1], high, last)
+
+
+@helper
+def _find_bins(values: Floats, bounds: Floats, scale: float, bins: int, out: Codes) -> None:
+    low, high = bounds[0], bounds[1]
+    for r in range(len(values)):
+        inside = (low <= values[r]) & (values[r] <= high)
+        number = np.int64(np.floor(values[r] * scale if inside else 0.0))
+        out[r] = number & (bins - 1) if inside else bins
+
+
+@kernel
+def add_to_grids(
+    x: Floats,
+    columns: Integers,
+    y: Floats,
+    copies: Floats,
+    ranges: Floats,
+    scales: Floats,
+    scratch: Codes,
+    grids: Floats,
+) -> None:
+    """grids[k, bin of x[columns[k], r], bin of y[r]] += copies[r], and Σy at grids[k, :, -1].
+
+    A value's bin is ⌊value · scale⌋ modulo the number of bins, or that number if it is out of
+    range. The last range and scale are those of y.
+    """
+    bins, across, up = grids.shape[1] - 1, scratch[0], scratch[1]
+    _find_bins(y, ranges[-1], scales[-1], bins, up)
+    for k in range(len(columns)):
+        _find_bins(x[columns[k]], ranges[k], scales[k], bins, across)
+        grid, last = grids[k], np.uint32(bins + 1)
+        for r in range(len(y)):
+            i, times = np.uint32(across[r]), copies[r]
+            total = times * y[r]
+            grid[i, np.uint32(up[r])] += times
+            grid[i, last] += total
+
+
+@kernel
+def add_by_magnitude(bits: Integers, copies: Floats, shift: int, first: int, out: Floats) -> None:
+    """Count floats by sign and leading bits: out[sign, (|bits| >> shift) − first] += copies."""
+    last = out.shape[1] - 1
+    for r in range(len(bits)):
+        place = min(max(((bits[r] & 0x7FFF_FFFF_FFFF_FFFF) >> shift) - first, 0), last)
+        out[np.uint64(bits[r] < 0), np.uint64(place)] += copies[r]

@@ -1,0 +1,105 @@
+"""The findings of `diagnose`, as text and as HTML."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from streamreg.diagnostics.findings import Finding, Verdict
+from streamreg.diagnostics.results import Results
+from streamreg.reporting.summary import Summary, Table, number, printable, probability
+
+_WIDTH = 78
+_ROWS_SHOWN, _TERMS_SHOWN = 5, 10
+
+
+def summarize_findings(results: Results) -> Summary:
+    title = f"Diagnostics of {model_title(results)}"
+    tables = test_table(results), influence_table(results)[: _ROWS_SHOWN + 1]
+    lines = [*_wrapped(title), "=" * _WIDTH]
+    for finding in results.findings:
+        lines += [f"{finding.topic}: {finding.verdict}", *_wrapped(finding.sentence, "  ")]
+    for table in tables:
+        lines += ["-" * _WIDTH, *_aligned(table)] if len(table) > 1 else []
+    summary = Summary("\n".join([*lines, "=" * _WIDTH]))
+    summary.html = (
+        '<div class="streamreg-diagnostics tex2jax_ignore mathjax_ignore">'
+        f"<p><code>{escape(title)}</code></p>{findings_html(results.findings)}"
+        f"{''.join(map(table_html, tables))}</div>"
+    )
+    return summary
+
+
+def model_title(results: Results) -> str:
+    fit = results._fit
+    return shortened(f"{fit.formula}{fit._problem.moments.layout.spec.rules}", 200)
+
+
+def shortened(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def test_table(results: Results) -> Table:
+    rows = [("Test", "Statistic", "df", "p", "Effect", "")]
+    for test in results.tests.values():
+        if test.verdict is not Verdict.UNTESTED:
+            df = ", ".join(map(str, test.df)) if isinstance(test.df, tuple) else str(test.df)
+            figures = number(test.statistic, 5), df, probability(test.p), number(test.effect, 2)
+            rows.append((test.name, *figures, test.effect_name))
+    return rows
+
+
+def influence_table(results: Results) -> Table:
+    rows: list[Sequence[str]] = [
+        ("Influential row", "Cook's distance", "Leverage", "Standardized", "Residual", "")
+    ]
+    for each in results.influential.to_pylist():
+        file, row, *figures = each.values()
+        rows.append((f"{row:,}", *(number(figure, 3) for figure in figures), file or ""))
+    return rows
+
+
+def inflation_table(results: Results) -> Table:
+    terms = [each for each in results.vif.to_pylist() if each["vif"] > 0]
+    largest = sorted(terms, key=lambda each: -each["vif"])[:_TERMS_SHOWN]
+    return [("Term", "VIF", ""), *((each["term"], number(each["vif"], 4), "") for each in largest)]
+
+
+def findings_html(findings: Sequence[Finding]) -> str:
+    rows = (
+        f'<tr><th>{each.topic}</th><td><span class="verdict {each.verdict}">{each.verdict}</span>'
+        f'</td><td style="text-align:left">{escape(printable(each.sentence))}</td></tr>'
+        for each in findings
+    )
+    return f'<table class="findings">{"".join(rows)}</table>'
+
+
+def table_html(table: Table) -> str:
+    """Its first column names the rows, and its last is a remark."""
+
+    def row(cells: Sequence[str], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(printable(c))}</{tag}>' for c in cells)}</tr>"
+
+    header, *body = table
+    rows = "".join(row(cells, "td") for cells in body)
+    return rows and f'<table class="numbers"><thead>{row(header, "th")}</thead>{rows}</table>'
+
+
+def _wrapped(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _aligned(table: Table) -> Iterator[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    for name, *figures, remark in table:
+        cells = (cell.rjust(width) for cell, width in zip(figures, widths, strict=False))
+        yield "  ".join([name.ljust(first), *cells, printable(remark)]).rstrip()
