@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamreg.api.accumulator import Accumulator
     from streamreg.api.by_group import GroupFits, ols_by
     from streamreg.api.cross_validation import CrossValidation, cross_validate
+    from streamreg.api.diagnostics import Diagnostics
     from streamreg.api.fit import Fit
     from streamreg.api.ols import ols
     from streamreg.api.penalized import PenalizedFit, PenaltyPath
@@ -29,6 +30,7 @@ _HOMES = {
     "Accumulator": "api.accumulator",
     "Cluster": "inference.vcov",
     "CrossValidation": "api.cross_validation",
+    "Diagnostics": "api.diagnostics",
     "Fit": "api.fit",
     "GroupFits": "api.by_group",
     "NeweyWest": "inference.vcov",
@@ -46,6 +48,7 @@ __all__ = [
     "Accumulator",
     "Cluster",
     "CrossValidation",
+    "Diagnostics",
     "Fit",
     "GroupFits",
     "NeweyWest",

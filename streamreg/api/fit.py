@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from streamreg.api.passes import pose, robust_covariance
-from streamreg.inference.support import require_plain, require_supported
 from streamreg.api.rows import Rows, kept_schema
 from streamreg.errors import DataError, ModelError
 from streamreg.execution.runner import Runner
@@ -20,12 +19,16 @@ from streamreg.inference.estimates import Coefficient, Covariance, Estimates
 from streamreg.inference.fixed_effects import estimated_effects
 from streamreg.inference.hypotheses import TestResult
 from streamreg.inference.solution import Problem
+from streamreg.inference.support import require_plain, require_supported
 from streamreg.inference.tables import table_of
 from streamreg.inference.vcov import Vcov, checked
 from streamreg.kernels.compile import Floats
 from streamreg.reporting.summary import Summary, summarize
 from streamreg.sources import FileSource, Source, open_source
 from streamreg.sources.streams import already_read
+
+if TYPE_CHECKING:
+    from streamreg.api.diagnostics import Diagnostics
 
 _SCALARS = (
     *("formula", "vcov_type", "nobs", "n_dropped", "df_model", "df_resid", "df_tests", "aliased"),
@@ -165,6 +168,13 @@ class Fit(Estimates):
         source = self._open(data)
         kept = self._kept(source, keep)
         return Rows(self, source, self._runner, results, tuple(results), kept, _predicting=True)
+
+    def diagnose(self, data: Any = None) -> Diagnostics:
+        """Check the model's assumptions and find influential rows, in one pass."""
+        from streamreg.api.diagnostics import diagnose
+
+        require_plain(self._problem.model, "diagnose")
+        return diagnose(self, self._open(data), self._runner)
 
     def with_vcov(self, vcov: Vcov, data: Any = None) -> Fit:
         """The same fit with other standard errors.

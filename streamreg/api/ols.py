@@ -6,12 +6,12 @@ from typing import Any
 from streamreg.api.constants import with_constants
 from streamreg.api.fit import Fit
 from streamreg.api.passes import pose
-from streamreg.inference.support import require_one_pass, require_supported
 from streamreg.atomic import PathLike
 from streamreg.design.spec import RowRules, Spec
 from streamreg.execution.checkpoint import Checkpoint
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
+from streamreg.inference.support import require_one_pass, require_supported
 from streamreg.inference.vcov import Cluster, Vcov, checked
 from streamreg.sources import open_source
 from streamreg.sources.streams import already_read

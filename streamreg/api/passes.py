@@ -5,10 +5,8 @@ from dataclasses import replace
 from streamreg.api.panels import panel_problem
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
-from streamreg.design.spec import RowRules, Spec
-from streamreg.errors import ModelError
+from streamreg.design.spec import Spec
 from streamreg.execution.runner import Runner
-from streamreg.formula import Model
 from streamreg.inference.clusters import Clustered
 from streamreg.inference.estimates import Covariance, Estimates
 from streamreg.inference.sandwich import Heteroscedastic, Meat, Serial
@@ -43,5 +41,3 @@ def robust_covariance(fit: Estimates, vcov: Vcov, source: Source, runner: Runner
     meat = runner.fold(_meat_for(fit, vcov), source, request, "Standard errors")
     meat.tally.require_fitted(fit, meat.model)
     return meat.covariance(fit)
-
-

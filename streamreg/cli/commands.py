@@ -20,7 +20,6 @@ from streamreg.design.spec import RowRules
 from streamreg.errors import DataError, MissingExtraError, ModelError, OutputError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
-from streamreg.formula import parse
 from streamreg.inference.support import require_one_pass, require_plain
 from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
 from streamreg.sources import Source, csv, open_source

@@ -13,7 +13,14 @@ import pyarrow as pa
 from streamreg.design.expressions import evaluate
 from streamreg.design.expressions.arrow import bits, from_arrow, view
 from streamreg.design.expressions.vectors import as_numbers
-from streamreg.design.kinds import FLOAT64_ROUNDING, Kind, is_readable_as, kind_of, readable, storage_of
+from streamreg.design.kinds import (
+    FLOAT64_ROUNDING,
+    Kind,
+    is_readable_as,
+    kind_of,
+    readable,
+    storage_of,
+)
 from streamreg.design.layout import ARGUMENT, Layout
 from streamreg.design.splines import spline_basis
 from streamreg.errors import DataError
@@ -85,7 +92,9 @@ class Encoder:
         if predictors is not None:
             read = {column for factor in predictors for column in factor.expression.columns}
             self.request = Request({c: u for c, u in self.request.columns.items() if c in read})
-        self.reads_in_place = all(f.expression.column and part == ARGUMENT for f, part in self._inputs)
+        self.reads_in_place = all(
+            f.expression.column and part == ARGUMENT for f, part in self._inputs
+        )
         self._stored_plan: Plan | None = None
         self._computed_plan: Plan | None = None
 
@@ -146,7 +155,9 @@ class Encoder:
         children, stored = [], []
         for factor, _ in self._inputs:
             children.append(schema.get_field_index(factor.expression.column))
-            if children[-1] < 0 or not is_readable_as(schema.field(children[-1]).type, self._kinds[factor.name]):
+            if children[-1] < 0 or not is_readable_as(
+                schema.field(children[-1]).type, self._kinds[factor.name]
+            ):
                 return None
             stored.append(schema.field(children[-1]).type)
         self._stored_plan = plan = self._plan(schema, children, stored)

@@ -21,7 +21,6 @@ from streamreg.inference.geometry import product
 from streamreg.inference.solution import Problem, Solution
 from streamreg.inference.support import require_plain
 from streamreg.kernels.compile import Floats
-from streamreg.inference.support import require_plain
 from streamreg.kernels.workspace import padded
 
 Alphas = int | Iterable[float]

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.design.encoder import Encoder
-from streamreg.errors import DataError, ModelError
-from streamreg.formula import Factor, Model
+from streamreg.errors import DataError
+from streamreg.formula import Factor
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.geometry import ARITHMETIC_NOISE
-from streamreg.inference.support import require_leverage
 from streamreg.inference.reading import Operands, Reader
+from streamreg.inference.support import require_leverage
 from streamreg.kernels import rows as kernels
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.sources import Batch

@@ -178,7 +178,9 @@ class Groups:
         known, capacity = self._keys[:count], 1 << (needed - 1).bit_length()
         self._keys = np.zeros((capacity, 2), np.int64)
         self._table = np.full(2 * capacity, UNSEEN, np.int32)
-        look_up(known, self._table, self._keys, 0, np.empty(count, np.int32), np.empty(count, np.int64))
+        look_up(
+            known, self._table, self._keys, 0, np.empty(count, np.int32), np.empty(count, np.int64)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_dictionary": None, "_memo": np.empty(0, np.int32)}

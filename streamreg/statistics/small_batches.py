@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, locate
+from streamreg.design.kinds import FLOAT64_ROUNDING
 from streamreg.errors import StreamregError
 from streamreg.kernels import columns
 from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate
 from streamreg.kernels.compile import Integers
 from streamreg.kernels.tiles import Frame
 from streamreg.kernels.workspace import workspace
-from streamreg.design.kinds import FLOAT64_ROUNDING
 from streamreg.sources.frames import open_frame
 from streamreg.statistics.moments import Moments
 

@@ -21,7 +21,9 @@ def unbalanced():
     firm = np.where(rng.rand(n) < 0.2, rng.randint(60, size=n), home) + 100 * (worker >= 200)
     ability, premium = rng.randn(260)[worker], rng.randn(160)[firm]
     z1, z2, z3, confounder = rng.randn(4, n)
-    frame = pd.DataFrame({"worker": worker, "firm": firm, "year": year, "z1": z1, "z2": z2, "z3": z3})
+    frame = pd.DataFrame(
+        {"worker": worker, "firm": firm, "year": year, "z1": z1, "z2": z2, "z3": z3}
+    )
     frame["team"] = [f"t{each // 7}" for each in worker]
     frame["kind"] = rng.choice(["a", "b", "c"], n)
     frame["x"] = 0.5 * ability + premium + rng.randn(n) + 10

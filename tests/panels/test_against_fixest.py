@@ -56,7 +56,11 @@ def test_estimates(expected):
 @pytest.mark.parametrize("errors", RESULTS[0]["errors"])
 def test_errors(expected, errors):
     named = errors in ("classical", "HC1")
-    fit = fit_of(expected).with_vcov(errors if named else sr.Cluster(*errors.split(), adjust=None if fit_of(expected).n_levels else "smallest"))
+    fit = fit_of(expected).with_vcov(
+        errors
+        if named
+        else sr.Cluster(*errors.split(), adjust=None if fit_of(expected).n_levels else "smallest")
+    )
     wanted = expected["errors"][errors]
     assert_allclose(by_fixest_names(fit, fit.stderr, expected), wanted["stderr"], 1e-7)
     assert_allclose(by_fixest_names(fit, fit.pvalue, expected), wanted["p"], 1e-5)

@@ -33,7 +33,9 @@ def test_equal_to_the_regression_with_dummies(effects):
     for name in others:
         contrasts = [0, *expected.params.filter(like=f"C({name})")]
         assert_allclose(tables[name].effect, contrasts, atol=1e-7)
-    levels = expected.params["Intercept"] + np.array([0, *expected.params.filter(like=f"C({first})")])
+    levels = expected.params["Intercept"] + np.array(
+        [0, *expected.params.filter(like=f"C({first})")]
+    )
     assert_allclose(tables[first].effect, levels, atol=1e-7)
     assert list(tables[first][first]) == sorted(set(REPEATED[first]))
 
@@ -50,7 +52,10 @@ def test_leverage_and_hc3_with_one_effect():
 def test_one_effect_merges_updates_and_saves(tmp_path):
     formula = "y ~ x * kind | worker"
     ordered = PANEL.sort_values(["kind", "x"])  # so that levels and origins keep changing
-    states = [sr.Accumulator(formula, weights="w").update(ordered[i : i + 90]) for i in range(0, len(ordered), 90)]
+    states = [
+        sr.Accumulator(formula, weights="w").update(ordered[i : i + 90])
+        for i in range(0, len(ordered), 90)
+    ]
     sum(states[:5]).save(tmp_path / "state")
     merged = sr.Accumulator.load(tmp_path / "state").merge(*states[5:]).finalize()
     expected = smf.wls("y ~ x * kind + C(worker)", REPEATED, weights=REPEATED.w).fit()
@@ -72,7 +77,9 @@ def test_counts_stand_for_repeated_rows(effects):
 @pytest.mark.parametrize("effects", ["worker", "worker + year"])
 def test_effects_far_larger_than_the_noise_cost_no_digits(effects):
     exact = REPEATED.assign(x=REPEATED.x.mul(1024).round(), y=REPEATED.y.mul(1024).round())
-    shifted = exact.assign(x=exact.x + 2.0**20 * exact.worker, y=exact.y + 2.0**20 * exact.worker**2)
+    shifted = exact.assign(
+        x=exact.x + 2.0**20 * exact.worker, y=exact.y + 2.0**20 * exact.worker**2
+    )
     fit, expected = (sr.ols(f"y ~ x | {effects}", data) for data in (shifted, exact))
     assert_allclose([*fit.coef, *fit.stderr], [*expected.coef, *expected.stderr], 1e-9)
 
@@ -99,7 +106,9 @@ def ring():
 def direct_solve(data, effects):
     """Coefficients from a sparse factorization of the dummies, with a ridge too small to matter."""
     rows = np.arange(len(data))
-    blocks = [sparse.csr_array((np.ones(len(data)), (rows, pd.factorize(data[e])[0]))) for e in effects]
+    blocks = [
+        sparse.csr_array((np.ones(len(data)), (rows, pd.factorize(data[e])[0]))) for e in effects
+    ]
     dummies = sparse.hstack(blocks).tocsc()
     factor = splu((dummies.T @ dummies + 1e-9 * sparse.eye(dummies.shape[1])).tocsc())
     within = data[["tenure", "hours", "wage"]].to_numpy()
@@ -112,7 +121,9 @@ def direct_solve(data, effects):
 def test_a_poorly_connected_panel_takes_few_iterations(ring, effects, monkeypatch):
     monkeypatch.setattr(equations, "MAX_ITERATIONS", 60)
     monkeypatch.setattr(codes, "_IN_MEMORY_BYTES", 1000)
-    fits = [sr.ols(f"wage ~ tenure + hours | {' + '.join(effects)}", ring, threads=t) for t in (1, 3)]
+    fits = [
+        sr.ols(f"wage ~ tenure + hours | {' + '.join(effects)}", ring, threads=t) for t in (1, 3)
+    ]
     assert_allclose(fits[0].coef, direct_solve(ring, effects), 1e-9)
     assert_array_equal(fits[0].coef, fits[1].coef)
 

@@ -35,6 +35,13 @@ def test_frequency_weights(kept):
     assert fit.n_dropped == 11
 
 
+def test_a_fixed_effect(kept):
+    fit = sr.Accumulator.load(kept / "absorbed.state").finalize()
+    dummies = expected(rows(0, PARTS), "y ~ x + z + C(g)", "w")
+    assert fit.coef == pytest.approx(dummies.params[fit.names], rel=1e-10)
+    assert fit.stderr == pytest.approx(dummies.bse[fit.names], rel=1e-10)
+
+
 def test_an_empty_state(kept):
     state = sr.Accumulator.load(kept / "empty.state").update(part(0))
     assert_agrees(state.finalize(), expected(rows(0, 1), FORMULA))
