@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions import evaluate
+from streamreg.design.expressions import evaluate, result_type
 from streamreg.design.expressions.arrow import bits, from_arrow, view
+from streamreg.design.expressions.units import unconverted
 from streamreg.design.expressions.vectors import as_numbers
-from streamreg.design.kinds import FLOAT64_ROUNDING, Kind, kind_of, readable, storage_of
-from streamreg.design.layout import ARGUMENT, Layout
+from streamreg.design.kinds import FLOAT64_ROUNDING, Kind, kind_of, readable, storage_of, values_of
+from streamreg.design.layout import ARGUMENT, Input, Layout
 from streamreg.design.splines import spline_basis
 from streamreg.errors import DataError
 from streamreg.formula import Expression, Factor, Spline
@@ -58,6 +59,8 @@ class _Plan(NamedTuple):
     """How to read the inputs from batches of one schema."""
 
     schema: pa.Schema
+    stored: list[pa.DataType]
+    """The type of each input, which an overflow can change from one batch to the next."""
     inputs: Integers
     rounding: Floats
 
@@ -168,11 +171,11 @@ class Encoder:
             for factor, part in self._inputs
         ]
         stored = [array.type for array in arrays]
-        schema = pa.schema([("", found) for found in stored])
-        plan = self._computed_plan
-        if plan is None or not plan.schema.equals(schema):
+        schema, plan = batch.data.schema, self._computed_plan
+        if plan is None or plan.stored != stored or not plan.schema.equals(schema):
             self._computed_plan = plan = self._plan(schema, list(range(len(arrays))), stored)
-        return plan, record_batch(list(map(readable, arrays)), schema.names, batch.data.num_rows)
+        names = [""] * len(arrays)
+        return plan, record_batch(list(map(readable, arrays)), names, batch.data.num_rows)
 
     def _check_kind(self, factor: Factor, stored: pa.DataType, start: Position) -> None:
         expected, found = self._kinds[factor.name], kind_of(stored, factor.name)
@@ -189,13 +192,14 @@ class Encoder:
         inputs[:, columns.CHILD], inputs[:, columns.STRIDE] = children, 1
         inputs[:, columns.KIND] = [storage.layout for storage in storages]
         inputs[:, columns.DIVISOR] = [storage.divisor for storage in storages]
-        by_input = np.array([*(storage.rounding for storage in storages), 0.0])
+        inherited = np.array([*(_inherited(each, schema) for each in self._inputs), (0.0, 0.0)])
+        by_input = np.maximum([*(storage.rounding for storage in storages), 0.0], inherited[:, 0])
         rounding = by_input[self._products].max(axis=1)
         if self._products.shape[1] > 1:
             # Powers are formed in double-double: they are as distinct as the stored values.
             is_power = self._products[:, 0] == self._products[:, 1]
             rounding[is_power] = np.minimum(rounding[is_power], FLOAT64_ROUNDING**2)
-        return _Plan(schema, inputs, rounding)
+        return _Plan(schema, stored, inputs, rounding)
 
     def _weigh(self, encoded: Encoded, array: pa.Array) -> None:
         rules, keep = self.layout.spec.rules, encoded.keep
@@ -215,6 +219,16 @@ class Encoder:
         encoded.weightless = np.count_nonzero(keep & (weights == 0))
         keep &= weights > 0
         encoded.weights = weights
+
+
+def _inherited(source: Input, schema: pa.Schema) -> tuple[float, float]:
+    """The relative and absolute error that an input has from before a change of units."""
+    core, shift = unconverted(source.factor.expression)
+    if source.part != ARGUMENT or core is source.factor.expression:
+        return 0.0, 0.0
+    stored = values_of(result_type(core, schema))
+    rounding = storage_of(stored).rounding if pa.types.is_floating(stored) else 0.0
+    return rounding, rounding * shift
 
 
 def as_floats(array: pa.Array) -> Floats:
