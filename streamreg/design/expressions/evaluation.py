@@ -121,12 +121,15 @@ class _Evaluation:
         return self._calculate(operator, first, *rest)
 
     def _difference(self, left: Vector, written: Expression, right: Vector) -> Numbers:
-        """Takes a whole constant, even 1.7e18, from integers or times before they are rounded."""
+        """Takes a constant, even 1.7e18, from integers or times before they are rounded."""
         origin = written.number if isinstance(written, Literal) else None
-        if origin is None or origin != int(origin) or abs(origin) >= 2**62:
+        if origin is None or abs(origin) >= 2**62:
             return self._calculate("-", left, right)
         if isinstance(left, Times) and left.kind is not TimeKind.DATE:
-            return times.seconds_from(left, int(origin))
+            seconds, fraction = times.seconds_from(left, int(origin)), origin - int(origin)
+            return self._calculate("-", seconds, _constant(fraction)) if fraction else seconds
+        if origin != int(origin):
+            return self._calculate("-", left, right)
         result = self._calculate("-", left, _constant(int(origin)))
         return result if isinstance(origin, int) else result.rounded()
 
