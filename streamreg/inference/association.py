@@ -1,6 +1,7 @@
 """How columns vary together: correlations, variance inflation and standardized coefficients."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from streamreg.inference.hypotheses import TestResult
 from streamreg.inference.solution import Problem
 from streamreg.inference.tables import table_of
 from streamreg.kernels.compile import Floats
+
+_NEARLY_COLLINEAR = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +58,22 @@ def correlation(problem: Problem) -> Correlation:
     numeric = {each.factor for each in layout.inputs if each.factor.transform is None}
     factors = [factor for factor in problem.model.factors[1:] if factor in numeric]
     centred = _centred(problem, problem.catalogue().factors([*factors, response]))
-    high, low = product(centred.directions, centred.images)[:, 1:, 1 : len(factors) + 2]
+    sums = product(centred.directions, centred.images)[:, 1:, 1 : len(factors) + 2]
     norms = np.sqrt(np.where(centred.squares[1:] > 0, centred.squares[1:], np.nan))
-    r = np.clip((high + low) / norms / norms[:, None], -1, 1)
+    r = np.clip(sums.sum(axis=0) / norms / norms[:, None], -1, 1)
     np.fill_diagonal(r, norms / norms)
     df = problem.moments.counts.observations - 2
-    t = ratio(r * np.sqrt(max(df, 0)), np.sqrt((1 - r) * (1 + r)))
+    t = ratio(r * np.sqrt(max(df, 0)), np.sqrt(_unexplained(r, sums)))
     return Correlation([f.name for f in (*factors, response)], r, t, t_pvalue(t, df), df)
+
+
+def _unexplained(r: Floats, sums: Floats) -> Floats:
+    """1 − r². Where that would cancel, it comes from both parts of the sums."""
+    shares = (1 - r) * (1 + r)
+    for i, j in np.argwhere(np.triu(shares < _NEARLY_COLLINEAR, 1)).tolist():
+        xy, xx, yy = (sum(map(Fraction, sums[:, a, b])) for a, b in ((i, j), (i, i), (j, j)))
+        shares[i, j] = shares[j, i] = max(1 - xy * xy / (xx * yy), 0)
+    return shares
 
 
 def variance_inflation(fit: Estimates) -> pa.Table:

@@ -36,7 +36,8 @@ def studentized(block: RowBlock) -> Floats:
 
 def studentized_external(block: RowBlock) -> Floats:
     internal, df = studentized(block), block.model.df_resid
-    return internal * np.sqrt((df - 1 if df > 1 else np.nan) / (df - internal**2))
+    others = np.maximum(df - internal**2, 0)  # 0, but for rounding, if the other rows fit exactly
+    return internal * np.sqrt((df - 1 if df > 1 else np.nan) / others)
 
 
 def cooks_distance(block: RowBlock) -> Floats:
