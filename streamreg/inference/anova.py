@@ -38,6 +38,8 @@ def by_term(fit: Estimates, kind: int | str) -> pa.Table:
 
 def between(fits: Sequence[Estimates]) -> pa.Table:
     """Each fit against the one before, from the smallest to the largest."""
+    if not all(isinstance(fit, Estimates) for fit in fits):
+        raise ModelError("anova takes other fits to compare with, or type=1 or type=2.")
     fits = sorted(fits, key=lambda fit: -fit.df_resid)
     for smaller, larger in pairwise(fits):
         _require_nested(smaller, larger)

@@ -28,6 +28,8 @@ def f_test(name: str, statistic: float, df: float, df_resid: float) -> TestResul
 
 
 def t_test(fit: Estimates, term: str, value: float, alternative: str) -> TestResult:
+    if not isinstance(value, int | float | np.number):
+        raise ModelError(f"The value to test against must be a number, not {value!r}.")
     coefficient = fit[term]
     t = float(ratio(coefficient.estimate - value, coefficient.stderr))
     p = float(t_pvalue(t, fit.df_tests, alternative))
