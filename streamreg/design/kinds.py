@@ -27,7 +27,8 @@ UNITS = {
 }
 
 _TEXT_TYPES = frozenset(
-    {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+    {pa.string(), pa.large_string(), pa.string_view(), pa.uuid()}
+    | {pa.binary(), pa.large_binary(), pa.binary_view()}
 )
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _MILLISECONDS_A_DAY = 86_400_000
