@@ -20,7 +20,7 @@ from streamreg.statistics.quantiles import Selection
 
 
 def with_constants(spec: Spec, source: Source, runner: Runner) -> Spec:
-    """Each constant comes from the rows that pass `where` and have its own argument, as in R."""
+    """Each constant comes from the rows that pass `where` and have its own argument."""
     while pending := spec.model.pending:
         if not source.repeatable:
             raise DataError(f"This data can be read only once, and {pending[0].advice}")
