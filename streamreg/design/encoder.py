@@ -123,9 +123,9 @@ class Encoder:
             condition = evaluate(rules.where, data).values
             if drop_missing(keep, condition):
                 keep &= bits(condition, 1)
-            encoded.filtered = len(keep) - np.count_nonzero(keep)
+            encoded.filtered = len(keep) - int(np.count_nonzero(keep))
         if lost:
-            encoded.outside_domain = np.count_nonzero(np.logical_or.reduce(lost) & keep)
+            encoded.outside_domain = int(np.count_nonzero(np.logical_or.reduce(lost) & keep))
         for array in labels.values():
             drop_missing(keep, array)
         for name in () if self.predicting else rules.ids:
@@ -216,7 +216,7 @@ class Encoder:
                 f"Weights must be {wanted}, but {rules.weights!r} is {weights[row]} "
                 f"in {encoded.start.describe(row)}."
             )
-        encoded.weightless = np.count_nonzero(keep & (weights == 0))
+        encoded.weightless = int(np.count_nonzero(keep & (weights == 0)))
         keep &= weights > 0
         encoded.weights = weights
 

@@ -10,6 +10,7 @@ from streamreg.design.expressions.vectors import Numbers, Times
 from streamreg.design.kinds import Kind, kind_of
 from streamreg.kernels.compile import Integers
 from streamreg.kernels.hashing import combine_keys, hash_text
+from streamreg.sources.arrays import from_numpy
 
 _INTEGER, _FRACTION, _LARGE_UNSIGNED = range(3)
 
@@ -27,7 +28,7 @@ def canonical(labels: pa.Array, name: str) -> pa.Array:
     if kind is Kind.DATE:
         return labels.cast(pa.date32())
     if types.is_floating(stored):
-        return labels.cast(pa.float64())
+        return from_numpy(view(labels.cast(pa.float64()), np.float64) + 0.0)  # -0 becomes 0
     if types.is_integer(stored) and not types.is_uint64(stored):
         return labels.cast(pa.int64())
     return labels

@@ -1,6 +1,7 @@
 """The order of a category's levels, and its reference level."""
 
 from collections.abc import Collection, Iterable
+from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
@@ -38,6 +39,7 @@ def reference_level(factor: Factor, levels: list[Any]) -> Any:
     if wanted is None:
         return levels[0]
     for level in levels:
-        if level == wanted or str(level) == str(wanted):
+        value = float(level) if isinstance(level, Decimal) and isinstance(wanted, float) else level
+        if value == wanted or str(level) == str(wanted):
             return level
     raise unknown_name("level", str(wanted), map(str, levels), f"the rows used for {factor}")
