@@ -41,7 +41,7 @@ class Encoded:
     keep: Mask
     labels: Mapping[Expression, pa.Array]
     rounding: Floats
-    """By dense column, the relative error of its stored type."""
+    """The relative, then the absolute error of its stored type, by dense column."""
     start: Position
     memory: object
     """What `inputs` points into."""
@@ -199,7 +199,9 @@ class Encoder:
             # Powers are formed in double-double: they are as distinct as the stored values.
             is_power = self._products[:, 0] == self._products[:, 1]
             rounding[is_power] = np.minimum(rounding[is_power], FLOAT64_ROUNDING**2)
-        return _Plan(schema, stored, inputs, rounding)
+        is_single = (self._products[:, 1:] < 0).all(axis=1)
+        absolute = inherited[self._products[:, 0], 1] * is_single
+        return _Plan(schema, stored, inputs, np.stack([rounding, absolute]))
 
     def _weigh(self, encoded: Encoded, array: pa.Array) -> None:
         rules, keep = self.layout.spec.rules, encoded.keep

@@ -116,7 +116,8 @@ class Catalogue:
         directions = np.zeros((2, len(columns), padded(len(self._dense))))
         directions[0, rows, self._parents[slots]] = self._origins[slots]
         directions[0, rows, slots] = 1.0
-        errors = self._moments.rounding[self._dense[slots]] * np.sqrt(abs(self._raw_squares[slots]))
+        norms = np.sqrt(abs(self._raw_squares[[slots, self._parents[slots]]]))
+        errors = (self._moments.rounding[:, self._dense[slots]] * norms).sum(axis=0)
         rounding = np.zeros(len(columns))
         np.hypot.at(rounding, rows, errors)
         names, terms = tuple(c.name for c in columns), tuple(c.term for c in columns)

@@ -62,7 +62,7 @@ class Moments:
         """Only the lower triangle of the first len(slots) rows has meaning."""
         self.origin = np.zeros(columns)
         self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
-        self.rounding = np.zeros(columns)
+        self.rounding = np.zeros((2, columns))
         self._margins = np.full(columns, _PREDICTOR_MARGIN)
         response = self.layout.column_of_factor(self.layout.spec.model.response)
         self._margins[[0, response]] = _RESPONSE_MARGIN
