@@ -84,7 +84,7 @@ def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, Ro
     if meat is not None:
         variances, axes = np.linalg.eigh(meat)
         factor = (axes * np.sqrt(np.maximum(variances, 0))).T @ factor
-    variance = QuadraticForm.of(factor, len(fit._problem.moments.origin))
+    variance = QuadraticForm.of(factor, fit._problem.moments)
     noise, reach = float(interval == "prediction"), t_critical(level, fit.df_tests) * fit.sigma
     return {"lower": Bound(variance, noise, -reach), "upper": Bound(variance, noise, reach)}
 

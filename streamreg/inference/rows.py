@@ -19,7 +19,7 @@ from streamreg.kernels import rows as kernels
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.kernels.workspace import workspace
 from streamreg.sources import Batch
-from streamreg.statistics.moments import too_large
+from streamreg.statistics.moments import Moments, too_large
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
@@ -33,8 +33,12 @@ class QuadraticForm(NamedTuple):
     among_cells: Floats
 
     @classmethod
-    def of(cls, factor: Floats, dense: int) -> QuadraticForm:
-        triangle = np.linalg.qr(factor, mode="r")
+    def of(cls, factor: Floats, moments: Moments) -> QuadraticForm:
+        triangle, dense = np.asarray(np.linalg.qr(factor, mode="r")), len(moments.origin)
+        size = len(moments.slots)
+        sizes = np.square(triangle[dense:, :size]).sum(axis=0) * moments.matrix[0].diagonal()[:size]
+        if sizes.max() > _CANCELLATION:  # multiplying out would square what cancels
+            dense = len(triangle)
         return cls(np.ascontiguousarray(triangle[:dense]), triangle[dense:].T @ triangle[dense:])
 
 
@@ -54,7 +58,7 @@ class RowModel:
         self.magnitude = float(np.abs(solution.residual[0, 0, :size]) @ norms)
         """The norm of the terms that cancel in the residuals."""
         self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(fit.sse)
-        self.hat = QuadraticForm.of(solution.orthonormal, len(self.origin)) if leverage else None
+        self.hat = QuadraticForm.of(solution.orthonormal, moments) if leverage else None
 
     def fork(self) -> RowModel:
         result = copy.copy(self)
