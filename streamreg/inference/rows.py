@@ -105,8 +105,6 @@ class RowBlock:
 
     @cached_property
     def fitted(self) -> Floats:
-        if self.model.encoder.predicting:
-            return -self.residual
         return self.response - self.residual
 
     @property
