@@ -50,6 +50,7 @@ class RowModel:
         moments = problem.moments
         self.encoder = Encoder(moments.layout, _predictors(fit) if predicting else None)
         self.slots, self.origin = moments.slots.frozen(), moments.origin
+        self.slots.idle = _idle_groupings(fit) if predicting else frozenset()
         self.sigma, self.rank, self.df_resid = fit.sigma, solution.rank, fit.df_resid
         response = problem.catalogue().factors([problem.model.response]).directions
         self.directions = np.concatenate([solution.residual, response], axis=1)
@@ -74,11 +75,18 @@ def _predictors(fit: Estimates) -> frozenset[Factor]:
     model, slots = fit._problem.model, fit._problem.moments.slots
     terms = (*model.terms, *model.effects, *model.endogenous)
     factors = {*model.offsets, *(factor for term in terms for factor in term.factors)}
-    used = fit._solution.columns.directions[0].any(axis=0)
-    for grouping, first_slots in zip(slots.layout.groupings, slots.first_slots, strict=True):
-        if used[first_slots[:, None] + np.arange(len(grouping.columns))].any():
-            factors.update(grouping.factors)
-    return frozenset(factors)
+    idle = _idle_groupings(fit)
+    held = (each.factors for i, each in enumerate(slots.layout.groupings) if i not in idle)
+    return frozenset(factors.union(*held))
+
+
+def _idle_groupings(fit: Estimates) -> frozenset[int]:
+    slots, used = fit._problem.moments.slots, fit._solution.columns.directions[0].any(axis=0)
+    return frozenset(
+        index
+        for index, grouping in enumerate(slots.layout.groupings)
+        if not used[slots.first_slots[index][:, None] + np.arange(len(grouping.columns))].any()
+    )
 
 
 class RowBlock:

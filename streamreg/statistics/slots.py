@@ -35,6 +35,8 @@ class Slots:
         self.first_slots = [np.empty(0, np.int64) for _ in layout.groupings]
         self.orders: dict[str, frozenset[tuple[Any, ...]]] = {}
         """By factor, the sequences of levels that ordered dictionaries have declared."""
+        self.idle: frozenset[int] = frozenset()
+        """The groupings that a sub-model's prediction does without."""
         self._tabulate()
 
     def __len__(self) -> int:
@@ -60,7 +62,7 @@ class Slots:
         cells = np.empty((len(self.groups), len(encoded.keep)), np.int32)
         for index, (groups, factors) in enumerate(zip(self.groups, self.factors, strict=True)):
             labels = [encoded.labels.get(factor.expression) for factor in factors]
-            if any(each is None for each in labels):  # A sub-model's prediction does without.
+            if index in self.idle or any(each is None for each in labels):
                 cells[index] = 0
                 continue
             groups.encode(labels, encoded.keep, encoded.start, cells[index])
