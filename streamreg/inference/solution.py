@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
 from streamreg.inference.columns import Catalogue, Columns
-from streamreg.inference.geometry import Geometry, product
+from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, product
 from streamreg.kernels.compile import Floats, Mask
 from streamreg.statistics.moments import Moments
 
@@ -53,13 +53,16 @@ def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Sol
     kept = left.squares[:count] > 0
     rows = np.flatnonzero(kept)
     norms = np.sqrt(left.squares[rows])
+    effects = product(outcome.directions, left.images)[0, 0, rows] / norms
+    # A constant response must not seem to be explained by rounding errors.
+    effects[np.abs(effects) < ARITHMETIC_NOISE**2 * np.abs(effects).max(initial=0)] = 0
     return Solution(
         columns=columns,
         kept=kept,
         coef=0.0 - left.coefficients[count, :count],
         basis=left.directions[:, rows],
         norms=norms,
-        effects=product(outcome.directions, left.images)[0, 0, rows] / norms,
+        effects=effects,
         transform=left.coefficients[rows, :count] / norms[:, None],
         residual=left.directions[:, count:].copy(),
         sse=float(left.squares[count]),
