@@ -183,4 +183,6 @@ class Groups:
 def _take(column: pa.Array, rows: Integers) -> pa.Array:
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
+    if pa.types.is_binary_view(column.type):
+        column = column.cast(pa.large_binary())
     return column.take(from_numpy(rows))
