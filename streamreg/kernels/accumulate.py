@@ -10,7 +10,7 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, helper, kernel
-from streamreg.kernels.origins import NEAR, choose_origin, move, pooled_origin
+from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
 from streamreg.kernels.products import add_exact_products, add_products, inner
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
 from streamreg.kernels.vectors import LANES, round_up
@@ -63,10 +63,13 @@ def accumulate(frame: Frame, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: b
         while True:
             for j in range(columns):
                 origin[j] = sums.origin[j]
-            if not (pinned and sums.matrix[0, 0, 0] > 0):
+            movable = not (pinned and sums.matrix[0, 0, 0] > 0)
+            if movable:
                 _survey(frame, start, stop, tile, chunk, NEAR if exact else 0.25)
             if not _sum_chunk(frame, start, stop, tile, chunk, exact):
                 return TOO_LARGE
+            if exact and movable and _recentre(chunk, columns):
+                _sum_chunk(frame, start, stop, tile, chunk, exact)
             if may_round:
                 expect_ill = not _is_well_conditioned(chunk.sums[0], sums.margins, chunk.factor)
             if exact or not expect_ill:
@@ -103,6 +106,18 @@ def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near:
             spread = np.sqrt(inner(deviations, deviations, count) / weight)
             origin[j] = choose_origin(mean, spread, origin[j], near)
         return
+
+
+@helper
+def _recentre(chunk: Chunk, columns: int) -> bool:
+    """Move the origin to the chunk's mean if its first rows misled. Returns whether they did."""
+    origin, moved = chunk.vectors[_ORIGIN], False
+    for j in range(1, columns if chunk.sums[0, 0, 0] > 0 else 0):
+        mean, variance = mean_and_variance(chunk.sums, origin, j)
+        better = choose_origin(mean, np.sqrt(variance), origin[j], 4 * NEAR)
+        moved |= better != origin[j]
+        origin[j] = better
+    return moved
 
 
 @helper

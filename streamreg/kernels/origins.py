@@ -66,7 +66,7 @@ def move_sums(sums: Floats, slots: Integers, origin: Floats, target: Floats) -> 
 
 
 @inline
-def _mean_and_variance(sums: Floats, origin: Floats, j: int) -> dd.Pair:
+def mean_and_variance(sums: Floats, origin: Floats, j: int) -> dd.Pair:
     offset = sums[0, j, 0] / sums[0, 0, 0]
     return origin[j] + offset, max(sums[0, j, j] / sums[0, 0, 0] - offset * offset, 0.0)
 
@@ -82,8 +82,8 @@ def pooled_origin(
         if sums[0, 0, 0] == 0:
             target[j] = other_origin[j]
             continue
-        mean, variance = _mean_and_variance(sums, origin, j)
-        other_mean, other_variance = _mean_and_variance(other, other_origin, j)
+        mean, variance = mean_and_variance(sums, origin, j)
+        other_mean, other_variance = mean_and_variance(other, other_origin, j)
         gap = other_mean - mean
         pooled = (1 - share) * (variance + share * gap * gap) + share * other_variance
         target[j] = choose_origin(mean + share * gap, np.sqrt(pooled), origin[j], NEAR)
