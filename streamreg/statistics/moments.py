@@ -24,7 +24,7 @@ from streamreg.statistics.slots import Slots
 
 # The least share of a column's square that the others must leave unexplained for float64 sums to
 # keep ten digits. An error is amplified by the root of a predictor's share times the response's.
-_PREDICTOR_MARGIN, _RESPONSE_MARGIN = 1e-3, 1e-5
+_PREDICTOR_MARGIN, _RESPONSE_MARGIN = 1e-2, 1e-5
 
 
 @dataclass
