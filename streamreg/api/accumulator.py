@@ -38,6 +38,7 @@ class Accumulator:
         freq_weights: str | None = None,
         where: str | None = None,
     ) -> None:
+        self._small: SmallBatches | None
         self.__setstate__(empty_state(formula, weights, freq_weights, where))
 
     def __getstate__(self) -> State:
@@ -47,7 +48,7 @@ class Accumulator:
 
     def __setstate__(self, state: State) -> None:
         self._state, self._lock = state, threading.RLock()
-        self._small: SmallBatches | None = None
+        self._small = None
 
     @classmethod
     def _of(cls, state: State) -> Self:

@@ -9,16 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.design.encoder import UNWEIGHTED
 from streamreg.diagnostics.plan import Plan, Sample
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.geometry import Geometry
 from streamreg.inference.rows import RowModel
 from streamreg.inference.solution import least_squares
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.origins import move_sums
 from streamreg.kernels.residuals import add_curvature, add_powers
-from streamreg.statistics.moments import Moments
+from streamreg.statistics.products import Products
 
 _ALIASED = 1e-10  # the share of a square below which what is left of it is rounding
 
@@ -37,7 +35,7 @@ class Auxiliary:
         self._curvature, self._excess = np.zeros((2, 3)), np.zeros(5)
         self._cross = np.zeros((3, plan.slots))
         """The slots times RESET's two columns, and times z² less its mean."""
-        self._unweighted = Moments(model.encoder, model.slots) if plan.has_precision else None
+        self._unweighted = model.slots.empty_products() if plan.has_precision else None
 
     def update(self, sample: Sample) -> None:
         plan, block = self._plan, sample.block
@@ -52,7 +50,7 @@ class Auxiliary:
             excess *= block.copies
         block.cross(columns, self._cross)
         if self._unweighted is not None:
-            self._unweighted.add(block.encoded, block.cells, UNWEIGHTED)
+            self._unweighted.add(*block.rows.stored[:2])
 
     def merge(self, later: Auxiliary) -> None:
         self._curvature += later._curvature
@@ -97,8 +95,8 @@ class Auxiliary:
         return Geometry.of((self._settled or fit._problem.moments).symmetric())
 
     @cached_property
-    def _settled(self) -> Moments | None:
+    def _settled(self) -> Products | None:
         """The sums without precision weights, about the origin of the fit."""
-        if (moments := self._unweighted) is not None:
-            move_sums(moments.matrix, moments.slots.table, moments.origin, self._origin)
-        return moments
+        if self._unweighted is not None:
+            self._unweighted.move(self._origin)
+        return self._unweighted

@@ -68,9 +68,9 @@ class Clustered(Meat):
             codes.append(table.encode(list(map(data.column, way)), identified, block.batch.start))
             block.cross_by_group(scores, codes[-1], table.rows)
         levels = self.model.slots.of_effects(block.cells)
-        for (effect, way), nesting in self._nestings:
+        for (effect, column), nesting in self._nestings:
             if nesting.holds:
-                clusters = self.parts[way].groups.fingerprints(codes[way][identified])
+                clusters = self.parts[column].groups.fingerprints(codes[column][identified])
                 nesting.update(levels[effect][identified], clusters)
 
     def covariance(self, fit: Estimates) -> Covariance:

@@ -36,7 +36,8 @@ def studentized(block: RowBlock) -> Floats:
 
 def studentized_external(block: RowBlock) -> Floats:
     internal, df = studentized(block), block.model.df_resid
-    return internal * np.sqrt((df - 1 if df > 1 else np.nan) / (df - internal**2))
+    others = np.maximum(df - internal**2, 0)  # 0, but for rounding, if the other rows fit exactly
+    return internal * np.sqrt((df - 1 if df > 1 else np.nan) / others)
 
 
 def cooks_distance(block: RowBlock) -> Floats:
@@ -84,7 +85,7 @@ def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, Ro
     if meat is not None:
         variances, axes = np.linalg.eigh(meat)
         factor = (axes * np.sqrt(np.maximum(variances, 0))).T @ factor
-    variance = QuadraticForm.of(factor, len(fit._problem.moments.origin))
+    variance = QuadraticForm.of(factor, fit._problem.moments)
     noise, reach = float(interval == "prediction"), t_critical(level, fit.df_tests) * fit.sigma
     return {"lower": Bound(variance, noise, -reach), "upper": Bound(variance, noise, reach)}
 

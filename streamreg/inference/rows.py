@@ -6,7 +6,7 @@ import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from streamreg.inference.support import require_leverage
 from streamreg.kernels import rows as kernels
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.sources import Batch
-from streamreg.statistics.moments import too_large
+from streamreg.statistics.moments import Moments, too_large
 from streamreg.statistics.slots import Slots
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
@@ -34,8 +34,12 @@ class QuadraticForm(NamedTuple):
     among_cells: Floats
 
     @classmethod
-    def of(cls, factor: Floats, dense: int) -> QuadraticForm:
-        triangle = np.linalg.qr(factor, mode="r")
+    def of(cls, factor: Floats, moments: Moments) -> QuadraticForm:
+        triangle, size = np.asarray(np.linalg.qr(factor, mode="r")), len(moments.slots)
+        dense = size if moments.effects else len(moments.origin)
+        sizes = np.square(triangle[dense:, :size]).sum(axis=0) * moments.matrix[0].diagonal()[:size]
+        if sizes.max(initial=0) > _CANCELLATION:  # multiplying out would square what cancels
+            dense = len(triangle)
         return cls(np.ascontiguousarray(triangle[:dense]), triangle[dense:].T @ triangle[dense:])
 
 
@@ -45,6 +49,7 @@ class RowModel:
     def __init__(self, fit: Estimates, leverage: bool = False, predicting: bool = False) -> None:
         problem, solution = fit._problem, fit._solution
         self.reader = Reader(problem, _predictors(fit) if predicting else None)
+        self.slots.idle = _idle_groupings(fit) if predicting else frozenset()
         self.sigma, self.df_resid, self.rank = fit.sigma, fit.df_resid, fit.nobs - fit.df_resid
         self.residual = self.regressed(solution.residual)
         self.response = problem.catalogue().factors([problem.model.response]).directions
@@ -56,7 +61,7 @@ class RowModel:
         self.hat = self.level_leverage = None
         if leverage:
             require_leverage(problem.model)
-            self.hat = QuadraticForm.of(self.regressed(solution.orthonormal), self.reader.dense)
+            self.hat = QuadraticForm.of(self.regressed(solution.orthonormal), problem.moments)
             if problem.absorbed:
                 self.level_leverage = 1 / problem.moments.effects[0].sums[:, 0]
 
@@ -93,11 +98,18 @@ def _predictors(fit: Estimates) -> frozenset[Factor]:
     model, slots = fit._problem.model, fit._problem.moments.slots
     terms = (*model.terms, *model.effects, *model.endogenous)
     factors = {*model.offsets, *(factor for term in terms for factor in term.factors)}
-    used = fit._solution.columns.directions[0].any(axis=0)
-    for grouping, first_slots in zip(slots.layout.groupings, slots.first_slots, strict=True):
-        if used[first_slots[:, None] + np.arange(len(grouping.columns))].any():
-            factors.update(grouping.factors)
-    return frozenset(factors)
+    idle = _idle_groupings(fit)
+    held = (each.factors for i, each in enumerate(slots.layout.groupings) if i not in idle)
+    return frozenset(factors.union(*held))
+
+
+def _idle_groupings(fit: Estimates) -> frozenset[int]:
+    slots, used = fit._problem.moments.slots, fit._solution.columns.directions[0].any(axis=0)
+    return frozenset(
+        index
+        for index, grouping in enumerate(slots.layout.groupings)
+        if not used[slots.first_slots[index][:, None] + np.arange(len(grouping.columns))].any()
+    )
 
 
 class RowBlock:
@@ -108,7 +120,7 @@ class RowBlock:
         self.rows = model.reader.read(batch)
         self.encoded, self.cells = self.rows.encoded, self.rows.cells
         self._operands = self.rows.regressed
-        self.residual = _project(self._operands, model.residual, model.exact)[0]
+        self.residual: Floats = _project(self._operands, model.residual, model.exact)[0]
         self.keep: Mask = self.encoded.keep
         self.complete = bool(self.keep.all())
         if np.isinf(self.residual).any():
@@ -123,8 +135,6 @@ class RowBlock:
 
     @cached_property
     def fitted(self) -> Floats:
-        if self.model.encoder.predicting:
-            return -self.residual
         return self.response - self.residual
 
     @property
@@ -184,8 +194,8 @@ class RowBlock:
         kernels.cross_by_group(*self._operands, vector, groups, out)
 
     def tally(self) -> Tally:
-        residual = self.kept(self.residual)
-        weighted = residual if self._weights is None else residual * self.kept(self._weights)
+        residual, weights = self.kept(self.residual), self._weights
+        weighted = residual if weights is None else residual * self.kept(weights)
         return Tally(len(residual), float(np.einsum("i,i", residual, weighted)))
 
     @property
@@ -193,7 +203,7 @@ class RowBlock:
         return self.model.reader.frequency
 
     @property
-    def _weights(self) -> Any:
+    def _weights(self) -> Floats | None:
         return self.encoded.weights if len(self.encoded.weights) else None
 
 

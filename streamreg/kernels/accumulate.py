@@ -10,14 +10,16 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, helper, kernel
-from streamreg.kernels.origins import NEAR, choose_origin, move, pooled_origin
+from streamreg.kernels.conditioning import is_well_conditioned
+from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
 from streamreg.kernels.products import add_exact_products, add_products, inner
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import LANES, round_up
+from streamreg.kernels.vectors import round_up
 
-CHUNK_ROWS = 32 * TILE_ROWS
+CHUNK_ROWS = 1 << 15
 LARGEST = 1e140  # beyond this, sums of squares could overflow
 FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
+_VERY_NEAR = 0.25  # standard deviations from the mean, for float64 sums
 _ROWS_PER_COLUMN = 2  # with fewer, a chunk is seldom well conditioned
 
 # Outcomes of `accumulate`.
@@ -41,47 +43,50 @@ class Sums(NamedTuple):
     origin: Floats
     extent: Floats
     """The least and greatest value of each dense column."""
-    margins: Floats
-    """By dense column, the share of its square that float64 sums must leave unexplained."""
+    response: int
 
 
 @kernel
 def accumulate(frame: Frame, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: bool) -> int:
     """Add the dense columns' products. A chunk with a value that is too large adds nothing.
 
-    With categories, every chunk is exact and the first one fixes the origin: what they explain
-    is not known here, and their own sums are taken about that origin.
+    With categories every chunk is exact, since what they explain is not known here, and the
+    origin stays where it is, since their own sums are taken about it.
     """
-    columns, rows = len(frame.products), len(frame.keep)
+    columns, rows, pinned = len(frame.products), len(frame.keep), len(frame.cells) > 0
     origin, target = chunk.vectors[_ORIGIN], chunk.vectors[_TARGET]
     step = max(CHUNK_ROWS, round_up(16 * columns, TILE_ROWS))
     for start in range(0, rows, step):
         stop = min(start + step, rows)
-        pinned = len(frame.cells) > 0
         may_round = not pinned and stop - start >= max(FEW_ROWS, _ROWS_PER_COLUMN * columns)
         exact = expect_ill or not may_round
+        for j in range(columns):
+            origin[j] = sums.origin[j]
+        # Outweighed by the rows before it, an exact chunk loses nothing about their origin.
+        outweighed = exact and not len(frame.weights) and sums.matrix[0, 0, 0] >= stop - start
+        settled = pinned or outweighed
+        if not settled:
+            _survey(frame, start, stop, tile, chunk, NEAR if exact else _VERY_NEAR)
         while True:
-            for j in range(columns):
-                origin[j] = sums.origin[j]
-            # Outweighed by the rows before it, an exact chunk loses nothing about their origin.
-            outweighed = exact and not len(frame.weights) and sums.matrix[0, 0, 0] >= stop - start
-            if not (outweighed or (pinned and sums.matrix[0, 0, 0] > 0)):
-                _survey(frame, start, stop, tile, chunk, NEAR if exact else 0.25)
             if not _sum_chunk(frame, start, stop, tile, chunk, exact):
                 return TOO_LARGE
             if may_round:
-                expect_ill = not _is_well_conditioned(chunk.sums[0], sums.margins, chunk.factor)
-            if exact or not expect_ill:
+                expect_ill = not is_well_conditioned(
+                    chunk.sums[0], columns, sums.response, chunk.factor
+                )
+            if not (exact or expect_ill):
                 break
-            exact = True
+            misled = not settled and _recentre(chunk, columns)
+            if exact and not misled:
+                break
+            # An origin from rounded sums may still be far off, so it gets one more look.
+            settled, exact = exact or not misled, True
         if chunk.sums[0, 0, 0] == 0:
             continue
-        if pinned:
-            target = origin
-        else:
+        if not pinned:
             pooled_origin(sums.matrix, sums.origin, chunk.sums, origin, target)
-        move(sums.matrix, sums.slots, sums.origin, target)
-        move(chunk.sums, sums.slots[:columns], origin, target)
+            move(sums.matrix, sums.slots, sums.origin, target)
+            move(chunk.sums, sums.slots[:columns], origin, target)
         _add_chunk(chunk, sums)
     return ILL_CONDITIONED if expect_ill else WELL_CONDITIONED
 
@@ -105,6 +110,18 @@ def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near:
             spread = np.sqrt(inner(deviations, deviations, count) / weight)
             origin[j] = choose_origin(mean, spread, origin[j], near)
         return
+
+
+@helper
+def _recentre(chunk: Chunk, columns: int) -> bool:
+    """Move the origin to the chunk's mean if its first rows misled. Returns whether they did."""
+    origin, moved = chunk.vectors[_ORIGIN], False
+    for j in range(1, columns if chunk.sums[0, 0, 0] > 0 else 0):
+        mean, variance = mean_and_variance(chunk.sums, origin, j)
+        better = choose_origin(mean, np.sqrt(variance), origin[j], 4 * NEAR)
+        moved |= better != origin[j]
+        origin[j] = better
+    return moved
 
 
 @helper
@@ -133,25 +150,6 @@ def _sum_chunk(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, ex
         weighted = max(-least[j], greatest[j], 1.0) * np.sqrt(chunk.sums[0, 0, 0])
         if max(-least[j], greatest[j]) > LARGEST or not weighted < LARGEST * 1e4:
             return False
-    return True
-
-
-@helper
-def _is_well_conditioned(sums: Floats, margins: Floats, factor: Floats) -> bool:
-    """Whether sums − diag(margins · sums) is positive definite, by Cholesky factorization."""
-    for i in range(len(margins)):
-        row = factor[i]
-        for j in range(round_up(i + 1, LANES)):
-            row[j] = 0.0
-        if sums[i, i] == 0:  # a constant column, which was summed without error
-            row[i] = 1.0
-            continue
-        for j in range(i):
-            row[j] = (sums[i, j] - inner(row, factor[j], j)) / factor[j, j]
-        unexplained = sums[i, i] * (1 - margins[i]) - inner(row, row, i)
-        if not unexplained > 0:
-            return False
-        row[i] = np.sqrt(unexplained)
     return True
 
 

@@ -65,7 +65,7 @@ def solve_groups(
     records: Floats, groups: Codes, design: Design, work: Scratch, out: Solutions
 ) -> None:
     """Fill row r of `out`, which comes zeroed, from the record of groups[r]."""
-    regressors, columns = len(design.directions) - 1, len(design.rounding)
+    regressors, columns = len(design.directions) - 1, design.rounding.shape[1]
     given = work.sums, work.noise, work.directions, work.lengths, work.rounding, regressors
     for r in range(len(groups)):
         out.underflow[r] = _unpack(records, groups[r], design, work)
@@ -85,7 +85,7 @@ def solve_groups(
 @helper
 def _unpack(records: Floats, group: int, design: Design, work: Scratch) -> bool:
     """State the problem about the group's origin. Returns whether its sums have underflowed."""
-    count, columns = len(design.directions), len(design.rounding)
+    count, columns = len(design.directions), design.rounding.shape[1]
     sums, underflow = triangle(record_of(records, group), columns), False
     work.coefficients[:] = 0.0
     work.rounding[:] = 0.0
@@ -100,7 +100,9 @@ def _unpack(records: Floats, group: int, design: Design, work: Scratch) -> bool:
         varies = square != 0 or total != 0
         if varies or origin != 0:
             underflow |= (square if varies else raw_square) < design.smallest_square
-        error = design.rounding[j] * np.sqrt(raw_square)
+        error = design.rounding[0, j] * np.sqrt(raw_square) + design.rounding[1, j] * np.sqrt(
+            weight
+        )
         for k in range(count):
             share = design.directions[k, j]
             dd.put(work.directions, k, j, (share, 0.0))

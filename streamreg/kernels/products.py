@@ -21,6 +21,7 @@ from streamreg.kernels.vectors import (
     product_error,
     register_sums,
     splat,
+    sqrt,
     store,
     store_block,
     total,
@@ -30,6 +31,8 @@ from streamreg.kernels.vectors import (
 _HEIGHT = 4 if HAS_AVX512 else 2
 _WIDTH, _EXACT_WIDTH = 4, 2
 _BLOCK_LANES = _HEIGHT * _WIDTH * LANES
+_RUN = 16 * LANES  # rows between foldings of the low parts, whose errors grow with their size
+_LANE_BOUNDS, _BOUND = TILE_ROWS, TILE_ROWS + LANES
 _PANEL = 128  # columns that stay in the second-level cache together
 
 
@@ -84,20 +87,37 @@ def add_exact_products(tile: Floats, columns: int, count: int, sums: Floats) -> 
     step that a rounded sum takes is then an exact difference, and one FMA gives what it missed.
     """
     for j in range(columns):
-        store(tile[j], TILE_ROWS, splat(1.5 * np.sqrt(inner(tile[j], tile[j], count)), LANES))
+        _store_bounds(tile[j], count)
     for panel in range(0, columns, _PANEL):
         for i in range(panel, columns, _HEIGHT):
             for j in range(panel, min(panel + _PANEL, i + _HEIGHT, columns), _EXACT_WIDTH):
-                left, right = _exact_operands(tile, i, j, TILE_ROWS)
+                left, right = _exact_operands(tile, i, j, _LANE_BOUNDS)
                 high = anchor = left * right
                 low = anchor * 0.0
-                for r in range(0, count, LANES):
-                    left, right = _exact_operands(tile, i, j, r)
-                    stepped = fma(left, right, high)
-                    low = low + product_error(left, right, stepped - high)
-                    high = stepped
+                for run in range(0, count, _RUN):
+                    for r in range(run, min(run + _RUN, count), LANES):
+                        left, right = _exact_operands(tile, i, j, r)
+                        stepped = fma(left, right, high)
+                        low = low + product_error(left, right, stepped - high)
+                        high = stepped
+                    high, low = dd.normalize(high, low)
+                # On the grid of one anchor for all lanes, their sums add without error.
+                left, right = _exact_operands(tile, i, j, _BOUND)
+                high, common = high - anchor, left * right
+                coarse = (high + common) - common
                 before = (
                     load_block(sums[0], i, j, _HEIGHT, _EXACT_WIDTH),
                     load_block(sums[1], i, j, _HEIGHT, _EXACT_WIDTH),
                 )
-                _add_block(sums, i, j, (register_sums(high - anchor), register_sums(low)), before)
+                block = register_sums(coarse), register_sums(low + (high - coarse))
+                _add_block(sums, i, j, block, before)
+
+
+@inline
+def _store_bounds(column: Floats, count: int) -> None:
+    """After the column's rows, 1.5 times its norm in each lane, and in all of them."""
+    squares = splat(0.0, LANES)
+    for r in range(0, count, LANES):
+        squares = multiply_add(load(column, r), load(column, r), squares)
+    store(column, _LANE_BOUNDS, sqrt(squares) * 1.5)
+    store(column, _BOUND, splat(1.5 * np.sqrt(total(squares)), LANES))

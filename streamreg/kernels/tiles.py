@@ -33,8 +33,8 @@ from streamreg.kernels.vectors import (
 )
 
 TILE_ROWS = 512
-# The spare vector holds a bound on the column's norm, and keeps columns on different cache sets.
-TILE_STRIDE = TILE_ROWS + 8
+# The spare vectors hold bounds on the column's norm, and keep columns on different cache sets.
+TILE_STRIDE = TILE_ROWS + 24
 # Rows of `scratch`.
 _ZEROS, _HIGH, _LOW, _FACTOR_HIGH, _FACTOR_LOW = range(5)
 SCRATCH_ROWS = 5

@@ -77,7 +77,7 @@ def _llvm(name: str) -> Callable[..., Any]:
 def _define_operator(symbol: Any, instruction: Callable[..., Any]) -> None:
     operation = intrinsic(lambda _, a, b: _lanewise(instruction, a, b))
 
-    @overload(symbol, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
+    @overload(symbol, jit_options={"forceinline": True})
     def _(a, b):  # type: ignore[no-untyped-def]
         if isinstance(a, _VectorType) or isinstance(b, _VectorType):
             return lambda a, b: operation(a, b)
@@ -103,6 +103,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, with one rounding or two, whichever is faster."""
     return _lanewise(_llvm("llvm.fmuladd"), a, b, c)
+
+
+@_intrinsic
+def sqrt(_: Any, a: Any) -> Any:
+    return _lanewise(_llvm("llvm.sqrt"), a)
 
 
 @_intrinsic

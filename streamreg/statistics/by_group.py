@@ -34,7 +34,7 @@ class GroupMoments:
 
     def update(self, batch: Batch) -> None:
         encoded = self.pooled.encoder.encode(batch)
-        self.pooled.add(encoded, NO_CELLS, encoded.weights)
+        self.pooled.add(encoded, NO_CELLS)
         codes = self._encode(batch, encoded)
         if self.groups.count:
             rows = encoded.frame(weights=UNWEIGHTED), encoded.weights

@@ -44,7 +44,7 @@ class Folds:
                 own = replace(
                     encoded, keep=keep, filtered=rows - count, outside_domain=0, weightless=0
                 )
-                part.add(own, part.slots.encode(own), own.weights)
+                part.add(own, part.slots.encode(own))
 
     def merge(self, later: Folds) -> None:
         places: Iterable[int] = range(len(self.parts))

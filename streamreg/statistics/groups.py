@@ -17,6 +17,7 @@ from streamreg.kernels.hashing import UNSEEN, combine_keys, look_up, recall
 from streamreg.sources import Position
 from streamreg.sources.arrays import from_numpy
 
+_FIRST_STEP = 256
 _SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
 
 
@@ -142,7 +143,7 @@ class Groups:
         codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
         count, done = self.count, 0
         while done < len(keys):  # in steps, so that room follows the groups and not the rows
-            step = slice(done, min(done + max(count, _SMALL_MEMO), len(keys)))
+            step = slice(done, min(done + max(count, _FIRST_STEP), len(keys)))
             self._reserve(count, count + step.stop - done)
             found = firsts[count - self.count :]
             new = look_up(keys[step], self._table, self._keys, count, codes[step], found)
@@ -196,4 +197,6 @@ class Groups:
 def _take(column: pa.Array, rows: Integers) -> pa.Array:
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
+    if pa.types.is_binary_view(column.type):
+        column = column.cast(pa.large_binary())
     return column.take(from_numpy(rows))

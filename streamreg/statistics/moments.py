@@ -46,8 +46,8 @@ class Counts:
     def of(cls, encoded: Encoded, frequency: bool) -> Counts:
         """Of a batch that kernels have been through."""
         rows = int(np.count_nonzero(encoded.keep))
-        dropped = len(encoded.keep) - rows - int(encoded.filtered)
-        counts = cls(rows, rows, dropped, int(encoded.outside_domain), int(encoded.weightless))
+        dropped = len(encoded.keep) - rows - encoded.filtered
+        counts = cls(rows, rows, dropped, encoded.outside_domain, encoded.weightless)
         if len(encoded.weights):
             weights = (
                 encoded.weights if rows == len(encoded.keep) else encoded.weights[encoded.keep]
@@ -72,8 +72,8 @@ class Moments:
         self.counts = Counts()
         self.products = self.slots.empty_products()
         self.effects = [LevelSums() for _ in self.layout.effects]
-        self.rounding = np.zeros(len(self.layout.products))
-        """By dense column, the largest relative error of the types that it was stored in."""
+        self.rounding = np.zeros((2, len(self.layout.products)))
+        """The largest relative, then absolute error that each dense column was stored with."""
 
     @property
     def matrix(self) -> Floats:
@@ -111,7 +111,7 @@ class Moments:
 
     def add(self, encoded: Encoded, cells: Codes) -> None:
         self._extend()
-        frame, sparse = encoded.frame(cells), self.slots.sparse
+        frame, sparse, origin = encoded.frame(cells), self.slots.sparse, self.origin.copy()
         try:
             self.products.add(frame, sparse)
         except TooLarge:
@@ -121,6 +121,7 @@ class Moments:
         if counts.rows:
             self.rounding = np.maximum(self.rounding, encoded.rounding)
             for effect, codes in zip(self.effects, self.slots.of_effects(cells), strict=True):
+                effect.move(self.slots.table, origin, self.origin)
                 effect.add(frame, sparse, self.origin, codes)
 
     def merge(self, later: Moments) -> None:
@@ -190,7 +191,7 @@ def too_large(encoded: Encoded, cells: Codes, slots: Slots) -> DataError:
         )
     row = int(beyond.any(axis=0).argmax())
     # Of the columns that are too large, the one with the fewest factors is the cause.
-    column = min(np.flatnonzero(beyond[:, row]), key=lambda j: len(layout.products[j]))
+    column = min(np.flatnonzero(beyond[:, row]).tolist(), key=lambda j: len(layout.products[j]))
     value, place = values[column, row], encoded.start.describe(row)
     if np.isfinite(value):
         return DataError(

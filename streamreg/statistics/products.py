@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.design.matrices import NO_CATEGORIES
 from streamreg.kernels import accumulate as dense
 from streamreg.kernels.cells import Sparse, accumulate_cells
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.origins import merge_sums, move_sums, scale_sums
 from streamreg.kernels.tiles import Frame
 from streamreg.kernels.workspace import padded, workspace
-
-# The least share of a column's square that the others must leave unexplained for float64 sums to
-# keep ten digits. An error is amplified by the root of a predictor's share times the response's.
-_PREDICTOR_MARGIN, _RESPONSE_MARGIN = 1e-3, 1e-5
 
 
 class TooLarge(Exception):
@@ -39,9 +36,7 @@ class Products:
         """Only the lower triangle of the first len(slots) rows has meaning."""
         self.origin = np.zeros(columns)
         self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
-        self._margins = np.full(columns, _PREDICTOR_MARGIN)
-        self._margins[0] = self._margins[response] = _RESPONSE_MARGIN
-        self._expect_ill = False
+        self._response, self._expect_ill, self._centred_weight = response, False, 0.0
 
     def copy(self) -> Products:
         result = copy.copy(self)
@@ -51,7 +46,7 @@ class Products:
 
     @property
     def sums(self) -> dense.Sums:
-        return dense.Sums(self.matrix, self.slots, self.origin, self.extent, self._margins)
+        return dense.Sums(self.matrix, self.slots, self.origin, self.extent, self._response)
 
     def extend(self, slots: Integers) -> None:
         """Make room for slots that have been appended."""
@@ -62,6 +57,8 @@ class Products:
             self.matrix[:, :room, :room] = old
 
     def add(self, frame: Frame, sparse: Sparse) -> None:
+        if len(frame.cells):
+            self._anticipate(frame)
         columns, sums = len(self.origin), self.sums
         tile = workspace.tile(columns)
         outcome = dense.accumulate(frame, sums, tile, workspace.chunk(columns), self._expect_ill)
@@ -71,12 +68,27 @@ class Products:
         if len(self.slots) > columns and frame.keep.any():
             accumulate_cells(frame, sparse, sums, tile, workspace.by_row(columns))
 
+    def _anticipate(self, frame: Frame) -> None:
+        """Move the origin ahead of a batch that will be summed about it, as the weight doubles."""
+        keep, weights, columns = frame.keep, frame.weights, len(self.origin)
+        coming = weights.sum(where=keep) if len(weights) else np.count_nonzero(keep)
+        if self.matrix[0, 0, 0] + coming <= 2 * self._centred_weight:
+            return
+        ahead = Products(dense_slots(columns), columns, self._response)
+        ahead.add(frame._replace(cells=frame.cells[:0]), NO_CATEGORIES)
+        behind = Products(ahead.slots, columns, self._response)
+        behind.matrix[:, :columns, :columns] = self.matrix[:, :columns, :columns]
+        behind.origin[:] = self.origin
+        behind.merge(ahead)
+        self.move(behind.origin)
+        self._centred_weight = behind.matrix[0, 0, 0]
+
     def merge(self, later: Products, places: Integers | None = None) -> None:
         """Add `later`, which this uses up. Its slot s is places[s] here, or by default s."""
         if later.matrix[0, 0, 0] > 0:
             places = np.arange(len(later.slots)) if places is None else places
             own, theirs = self.sums[:3], later.sums[:3]
-            merge_sums(*own, *theirs, places, np.empty_like(self.origin))  # type: ignore[call-arg]
+            merge_sums(*own, *theirs, places, np.empty_like(self.origin))
         np.minimum(self.extent[0], later.extent[0], out=self.extent[0])
         np.maximum(self.extent[1], later.extent[1], out=self.extent[1])
 

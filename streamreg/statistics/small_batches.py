@@ -12,13 +12,14 @@ from streamreg.design.kinds import FLOAT64_ROUNDING
 from streamreg.errors import StreamregError
 from streamreg.kernels import columns
 from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate
-from streamreg.kernels.compile import Integers
+from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.tiles import Frame
 from streamreg.kernels.workspace import workspace
 from streamreg.sources.frames import open_frame
 from streamreg.statistics.moments import Moments
 
 _FLOAT64 = np.dtype(np.float64)
+_FLOAT64_ERRORS = np.array([[FLOAT64_ROUNDING], [0.0]])
 
 
 class SmallBatches:
@@ -34,7 +35,7 @@ class SmallBatches:
         self._frame = Frame(self._inputs, layout.multiplied, UNWEIGHTED, np.ones(0, bool), NO_CELLS)
         self._plan: object = None
         self._places = _places_in_matrix([each.factor.name for each in layout.inputs])
-        self._width = np.inf if self._places is None else self._places.max() + 1
+        self._width = 0 if self._places is None else int(self._places.max()) + 1
 
     @staticmethod
     def suits(moments: Moments) -> bool:
@@ -64,11 +65,12 @@ class SmallBatches:
             and x.ndim == 2
             and y.ndim == 1
             and len(x) == len(y) < FEW_ROWS
+            and self._places is not None
             and x.shape[1] >= self._width
             and columns.locate_matrix(x, y, self._places, self._inputs)
         ):
             return False
-        return self._add(len(y), self._places, FLOAT64_ROUNDING)
+        return self._add(len(y), self._places, _FLOAT64_ERRORS)
 
     def _add_batch(self, data: pa.RecordBatch) -> bool:
         plan = self.moments.encoder.plan_in_place(data.schema)
@@ -78,7 +80,7 @@ class SmallBatches:
         _exported = locate(data, self._inputs)
         return self._add(data.num_rows, plan, plan.rounding)
 
-    def _add(self, rows: int, plan: object, rounding: Any) -> bool:
+    def _add(self, rows: int, plan: object, rounding: Floats) -> bool:
         frame = self._frame
         if len(frame.keep) != rows:
             frame = self._frame = frame._replace(keep=np.ones(rows, bool))
@@ -95,6 +97,7 @@ class SmallBatches:
         counts.dropped += rows - kept
         if plan is not self._plan and kept:
             self._plan, self.moments.rounding = plan, np.maximum(self.moments.rounding, rounding)
+            self.moments.rounding[:, 0] = 0.0  # The constant is exact.
         return True
 
 

@@ -31,7 +31,7 @@ class WindowSums:
         self._join(later.head, later.tail)
 
     def padded_total(self) -> Floats:
-        """The sum over all windows that hold a row, with zeros before the first and after the last."""
+        """The sum over all windows that hold a row, with zeros beyond both ends."""
         zeros = np.zeros((*self.head.shape[:-1], self._lags))
         whole = WindowSums(self._summarize, self._lags, *self.head.shape[:-1])
         whole.update(zeros)

@@ -58,8 +58,8 @@ def absorb_several(moments: Moments, codes: CodeFile) -> Absorbed:
         for place, anchors in enumerate(links.anchors, 1)
     ]
     in_order = [spans[order.index(index)] for index in range(len(order))]
-    by_effect = ([each[span] for span in in_order] for each in (solved, alive))
-    return Absorbed(within, total, moments.counts, *by_effect, components)  # type: ignore[call-arg]
+    by_effect = [solved[span] for span in in_order], [alive[span] for span in in_order]
+    return Absorbed(within, total, moments.counts, *by_effect, components)
 
 
 def needs_another_pass(absorbed: Absorbed, columns: Floats) -> bool:
@@ -85,7 +85,7 @@ def _solve(
     rows: Integers,
 ) -> tuple[Floats, Floats]:
     """Stayers add nothing to the equations, so where they are most of the rows they are skipped."""
-    movers = links.moves.any(axis=0)
+    movers = np.asarray(links.moves.any(axis=0))
     if 2 * rows[movers].sum() > codes.rows:
         return Equations(codes, sizes, weights, links.moves).solve(right)
     with closing(CodeFile(codes.effects, codes.threads)) as fewer:
