@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic
 
 from streamreg.errors import ModelError
@@ -48,7 +48,7 @@ class Runner:
         """Reduce each partition and merge them in row order, so threads cannot change a bit."""
         if self.executor is None and (client := dask.client_of(source)):
             return replace(self, executor=client).fold(template, source, request, label)
-        partitions = iter(source.partitions(request))
+        partitions = self._partitions(source, request)
         checkpoint = self.checkpoint if hasattr(template, "snapshot") else None
         with closing(Progress(label, source.size, self.progress)) as progress:
             if dask.is_client(self.executor) and checkpoint is None:
@@ -62,10 +62,16 @@ class Runner:
     def stream(
         self, work: Work[Result], source: Source, request: Request, label: str
     ) -> Generator[Result, None, None]:
-        partitions = iter(source.partitions(request))
         runner = replace(self, executor=self.executor or dask.client_of(source))
+        partitions = runner._partitions(source, request)
         with closing(Progress(label, source.size, self.progress)) as progress:
             yield from runner._results(work, partitions, progress)
+
+    def _partitions(self, source: Source, request: Request) -> Iterator[Partition]:
+        partitions = iter(source.partitions(request))
+        if self.executor is not None:
+            return partitions
+        return chain.from_iterable(partition.shares() for partition in partitions)
 
     def _results(
         self, work: Work[Result], partitions: Iterator[Partition], progress: Progress

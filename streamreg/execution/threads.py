@@ -110,6 +110,7 @@ class _Pool:
             while task := self._tasks.get():
                 self._check()
                 self._produce(*task)
+                del task  # which may hold rows
 
     def _collect(self, size: int, results: _Results) -> Iterator[Any]:
         while True:

@@ -9,24 +9,25 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.compile import Floats, Integers, helper, kernel
+from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.conditioning import is_well_conditioned
 from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
 from streamreg.kernels.products import add_exact_products, add_products, inner
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import round_up
+from streamreg.kernels.tiles import GREATEST, LEAST, TILE_ROWS, TOTALS, Frame, Tile, load_tile
+from streamreg.kernels.vectors import LANES, extremes, load, round_up, splat, store, where_less
 
 CHUNK_ROWS = 1 << 15
 LARGEST = 1e140  # beyond this, sums of squares could overflow
 FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
 _VERY_NEAR = 0.25  # standard deviations from the mean, for float64 sums
-_ROWS_PER_COLUMN = 2  # with fewer, a chunk is seldom well conditioned
+_ROWS_PER_COLUMN = 3  # with fewer, a chunk is seldom well conditioned
 
 # Outcomes of `accumulate`.
 WELL_CONDITIONED, ILL_CONDITIONED, TOO_LARGE = range(3)
 # Rows of `Chunk.vectors`.
 _ORIGIN, _TARGET, _LEAST, _GREATEST, _ZEROS = range(5)
 CHUNK_VECTORS = 5
+_TOTALS_LOW = TOTALS + 8
 
 
 class Chunk(NamedTuple):
@@ -35,6 +36,8 @@ class Chunk(NamedTuple):
     sums: Floats
     factor: Floats
     vectors: Floats
+    lanes: Floats
+    """As in a tile, over the whole chunk. The totals' low parts follow them."""
 
 
 class Sums(NamedTuple):
@@ -102,7 +105,7 @@ def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near:
         if weight == 0:
             continue
         for j in range(1, len(origin)):
-            least, greatest = tile.extent[0, j], tile.extent[1, j]
+            least, greatest = _extent(tile.lanes[j])
             mean = min(max(inner(values[0], values[j], count) / weight, least), greatest)
             roots, deviations = values[0], values[j]
             for r in range(count):
@@ -128,35 +131,58 @@ def _recentre(chunk: Chunk, columns: int) -> bool:
 def _sum_chunk(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, exact: bool) -> bool:
     """Fill the chunk's sums and extent. Returns whether all of it is within range."""
     columns, high, low = len(frame.products), tile.values[0], tile.values[1]
-    least, greatest = chunk.vectors[_LEAST], chunk.vectors[_GREATEST]
     for i in range(columns):
-        least[i], greatest[i] = np.inf, -np.inf
-        for j in range(i + 1):
-            dd.put(chunk.sums, i, j, (0.0, 0.0))
+        chunk.lanes[i, :] = 0.0
+        store(chunk.lanes[i], LEAST, splat(np.inf, LANES))
+        store(chunk.lanes[i], GREATEST, splat(-np.inf, LANES))
+        chunk.sums[0, i, : i + 1] = chunk.sums[1, i, : i + 1] = 0.0
     for first in range(start, stop, TILE_ROWS):
-        count = min(TILE_ROWS, stop - first)
+        count, ahead = min(TILE_ROWS, stop - first), (frame.inputs, first + TILE_ROWS)
         has_low = load_tile(frame, first, count, chunk.vectors[_ORIGIN], tile, exact)
-        if not exact:
-            add_products(high, high, columns, count, chunk.sums)
-        else:
-            add_exact_products(high, columns, count, chunk.sums)
-            if has_low:
-                add_products(high, low, columns, count, chunk.sums)
-                add_products(low, high, columns, count, chunk.sums)
         for j in range(1, columns):
-            least[j] = min(least[j], tile.extent[0, j])
-            greatest[j] = max(greatest[j], tile.extent[1, j])
-    for j in range(columns):
-        weighted = max(-least[j], greatest[j], 1.0) * np.sqrt(chunk.sums[0, 0, 0])
-        if max(-least[j], greatest[j]) > LARGEST or not weighted < LARGEST * 1e4:
-            return False
-    return True
+            _add_lanes(chunk.lanes[j], tile.lanes[j])
+        if exact:
+            add_exact_products(high, columns, count, chunk.sums)
+        else:
+            weight = inner(high[0], high[0], count), 0.0
+            dd.put(chunk.sums, 0, 0, dd.add(dd.get(chunk.sums, 0, 0), weight))
+            add_products(high, high, 1, columns, count, chunk.sums, ahead)
+        if has_low:
+            add_products(high, low, 0, columns, count, chunk.sums, ahead)
+            add_products(low, high, 0, columns, count, chunk.sums, ahead)
+    largest = 1.0
+    for j in range(1, columns):
+        least, greatest = _extent(chunk.lanes[j])
+        chunk.vectors[_LEAST, j], chunk.vectors[_GREATEST, j] = least, greatest
+        largest = max(largest, -least, greatest)
+        if not exact:
+            totals = load(chunk.lanes[j], TOTALS), load(chunk.lanes[j], _TOTALS_LOW)
+            dd.put(chunk.sums, j, 0, dd.sum_lanes(totals[0], totals[1]))
+    return largest <= LARGEST and largest * np.sqrt(chunk.sums[0, 0, 0]) < LARGEST * 1e4  # type: ignore[no-any-return]
+
+
+@inline
+def _add_lanes(lanes: Floats, more: Floats) -> None:
+    least, greatest = load(lanes, LEAST), load(lanes, GREATEST)
+    lower, higher = load(more, LEAST), load(more, GREATEST)
+    store(lanes, LEAST, where_less(lower, least, lower, least))
+    store(lanes, GREATEST, where_less(greatest, higher, higher, greatest))
+    totals, error = dd.two_sum(load(lanes, TOTALS), load(more, TOTALS))
+    store(lanes, TOTALS, totals)
+    store(lanes, _TOTALS_LOW, load(lanes, _TOTALS_LOW) + error)
+
+
+@inline
+def _extent(lanes: Floats) -> dd.Pair:
+    return extremes(load(lanes, LEAST), load(lanes, GREATEST))
 
 
 @helper
 def _add_chunk(chunk: Chunk, sums: Sums) -> None:
     for i in range(len(sums.origin)):
-        sums.extent[0, i] = min(sums.extent[0, i], chunk.vectors[_LEAST, i])
-        sums.extent[1, i] = max(sums.extent[1, i], chunk.vectors[_GREATEST, i])
+        if i:
+            sums.extent[0, i] = min(sums.extent[0, i], chunk.vectors[_LEAST, i])
+            sums.extent[1, i] = max(sums.extent[1, i], chunk.vectors[_GREATEST, i])
+        total, more = dd.row(sums.matrix, i), dd.row(chunk.sums, i)
         for j in range(i + 1):
-            dd.put(sums.matrix, i, j, dd.add(dd.get(sums.matrix, i, j), dd.get(chunk.sums, i, j)))
+            total[0][j], total[1][j] = dd.add((total[0][j], total[1][j]), (more[0][j], more[1][j]))

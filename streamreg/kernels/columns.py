@@ -78,6 +78,13 @@ def has_low_part(column: Integers) -> Any:
 
 
 @inline
+def address_of(column: Integers, row: int) -> Any:
+    """About where a row is."""
+    width = 4 if column[KIND] == FLOAT32 or column[KIND] == INT32 else 8
+    return column[ADDRESS] + width * (column[OFFSET] + row)
+
+
+@inline
 def view(column: Integers, start: int) -> Pointer:
     """Rows of a plain column, with no copy."""
     return pointer(column[ADDRESS] + 8 * (column[OFFSET] + start), np.float64)

@@ -39,11 +39,17 @@ def _announce_compiling() -> None:
 class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba's own cache misses edits to the helpers that a kernel takes from other files."""
 
+    allocates = False
+
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), _SOURCES)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
+        if self.allocates:
+            compiled = super().load_overload(signature, context)
+        else:
+            # Numba would first load its whole compiler, which takes longer than a small fit.
+            compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce_compiling()
         return compiled
@@ -53,6 +59,7 @@ def kernel(function: _Function, **options: Any) -> _Function:
     """An entry point: called from Python, releases the GIL, and is cached on disk."""
     dispatcher = numba.njit(nogil=True, **(_OPTIONS | options))(function)
     dispatcher._cache = _PackageCache(function)
+    dispatcher._cache.allocates = dispatcher.targetoptions["_nrt"]
     return cast(_Function, dispatcher)
 
 

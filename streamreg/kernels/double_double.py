@@ -94,6 +94,11 @@ def dot(a: Pair, b: Pair, length: int) -> Pair:
         product = multiply(load_pair(a, i), load_pair(b, i))
         high, error = two_sum(high, product[0])
         low = low + (error + product[1])
+    return sum_lanes(high, low)
+
+
+@inline
+def sum_lanes(high: Vector, low: Vector) -> Pair:
     result, rest = 0.0, 0.0
     for i in range(LANES):
         result, error_of_lane = two_sum(result, lane(high, i))

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Pointer = Any
@@ -25,3 +27,16 @@ def start_of(_: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return types.CPointer(array.dtype)(array), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for an address to be brought into the second-level cache. Any address is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, word = builder.inttoptr(values[0], cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [target.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [target, word(0), word(2), word(1)])
+
+    return types.void(types.int64), lower

@@ -8,7 +8,9 @@ Entries just above the diagonal are written too, and mean nothing.
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.compile import Floats, helper, inline
+from streamreg.kernels.columns import address_of
+from streamreg.kernels.compile import Floats, Integers, helper, inline
+from streamreg.kernels.pointers import prefetch
 from streamreg.kernels.tiles import TILE_ROWS
 from streamreg.kernels.vectors import (
     HAS_AVX512,
@@ -52,14 +54,40 @@ def _add_block(sums: Floats, i: int, j: int, block: dd.Pair, before: dd.Pair) ->
     store_block(sums[1], i, j, _HEIGHT, low)
 
 
+@inline
+def _piece_address(inputs: Integers, ahead: int, piece: int, pieces: int) -> int:
+    column = min(piece // pieces, len(inputs) - 1)
+    return address_of(inputs[column], ahead + piece % pieces * TILE_ROWS // pieces)
+
+
 @helper
-def add_products(a: Floats, b: Floats, columns: int, count: int, sums: Floats) -> None:
-    """In float64 over the tile, and in double-double from tile to tile."""
-    for panel in range(0, columns, _PANEL):
+def add_products(
+    a: Floats,
+    b: Floats,
+    skipped: int,
+    columns: int,
+    count: int,
+    sums: Floats,
+    ahead: tuple[Integers, int],
+) -> None:
+    """In float64 over the tile, and in double-double from tile to tile, past `skipped` columns.
+
+    `ahead` has the inputs and first row of the next tile. They are fetched from memory at an even
+    pace meanwhile, so that waiting for them overlaps with arithmetic.
+    """
+    inputs, next_row = ahead
+    pieces = max((columns - skipped) ** 2 // (_HEIGHT * _WIDTH * max(len(inputs), 1)), 1)
+    pace, piece = -(-8 // pieces), 0
+    for panel in range(skipped, columns, _PANEL):
         for i in range(panel, columns, _HEIGHT):
             for j in range(panel, min(panel + _PANEL, i + _HEIGHT), _WIDTH):
                 block = splat(0.0, _BLOCK_LANES)
+                first = _piece_address(inputs, next_row, piece, pieces)
+                second = _piece_address(inputs, next_row, piece + 1, pieces)
+                piece += 2
                 for r in range(0, count, LANES):
+                    prefetch(first + r * pace)
+                    prefetch(second + r * pace)
                     left, right = all_pairs(
                         load_block(a, i, r, _HEIGHT, LANES), load_block(b, j, r, _WIDTH, LANES)
                     )

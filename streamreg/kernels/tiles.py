@@ -22,7 +22,7 @@ from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inl
 from streamreg.kernels.pointers import Pointer, start_of
 from streamreg.kernels.vectors import (
     LANES,
-    lane,
+    Vector,
     load,
     multiply_add,
     round_up,
@@ -32,12 +32,15 @@ from streamreg.kernels.vectors import (
     where_less,
 )
 
-TILE_ROWS = 512
+TILE_ROWS = 256
 # The spare vectors hold bounds on the column's norm, and keep columns on different cache sets.
 TILE_STRIDE = TILE_ROWS + 24
 # Rows of `scratch`.
 _ZEROS, _HIGH, _LOW, _FACTOR_HIGH, _FACTOR_LOW = range(5)
 SCRATCH_ROWS = 5
+# Where each vector starts in a row of `lanes`.
+LEAST, GREATEST, TOTALS = range(0, 24, 8)
+LANES_STRIDE = 32
 
 
 class Frame(NamedTuple):
@@ -58,8 +61,11 @@ class Frame(NamedTuple):
 class Tile(NamedTuple):
     values: Floats
     """Double-double, by column and row."""
-    extent: Floats
-    """The least and greatest kept value of each column, before the shift."""
+    lanes: Floats
+    """By column, a vector each of LEAST and GREATEST values before the shift, and of TOTALS.
+
+    Totals are products with column 0, and are not taken in an exact tile.
+    """
     scratch: Floats
 
 
@@ -67,26 +73,37 @@ class Tile(NamedTuple):
 def load_tile(
     frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
 ) -> bool:
-    """Fill the high parts, and if `exact` the low parts. Returns whether any of those is not 0."""
+    """Fill the high parts, and if `exact` the low parts. Returns whether to use those."""
     roots = tile.values[0, 0]
     _load_roots(frame, start, count, roots)
-    has_low, found_nan = False, True
-    # NaNs are rare, so they are looked for only once one has spoilt a column.
-    while found_nan:
-        has_low = found_nan = False
+    # NaNs are rare, so they are hunted only once one has spoilt the tile.
+    hunting = False
+    while True:
+        checks, found = splat(0.0, LANES), False
         for j in range(1, len(frame.products)):
             source = _column(frame, j, start, count, tile.scratch)
-            checksum = _shift(source, origin[j], count, tile, j, exact)
-            has_low |= checksum != 0
-            if np.isnan(checksum):
-                for r in range(count):
-                    missing = np.isnan(source[0][r]) & (roots[r] != 0)
-                    roots[r] = 0.0 if missing else roots[r]
-                    found_nan |= missing
+            if hunting:
+                found |= _clear_nans(source[0], count, roots)
+            else:
+                checks = checks + _shift(source, origin[j], count, tile, j, exact)
+        check = total(checks)
+        if not (found if hunting else np.isnan(check)):
+            break
+        hunting = not hunting
     keep = frame.keep[start:]
     for r in range(count):
         keep[r] = roots[r] != 0
-    return has_low
+    return exact and check != 0  # type: ignore[no-any-return]
+
+
+@helper
+def _clear_nans(values: Pointer, count: int, roots: Floats) -> bool:
+    found = False
+    for r in range(count):
+        missing = np.isnan(values[r]) & (roots[r] != 0)
+        roots[r] = 0.0 if missing else roots[r]
+        found |= missing
+    return found
 
 
 @helper
@@ -116,7 +133,7 @@ def _input(column: Integers, start: int, count: int, buffers: dd.Pair, zeros: Po
     return buffers[0], buffers[1] if has_low_part(column) else zeros
 
 
-@helper
+@inline
 def _column(frame: Frame, j: int, start: int, count: int, scratch: Floats) -> dd.Pair:
     """Column j, with products formed in double-double."""
     factors, zeros = frame.products[j], start_of(scratch[_ZEROS])
@@ -141,9 +158,9 @@ def _column(frame: Frame, j: int, start: int, count: int, scratch: Floats) -> dd
     return result
 
 
-@helper
-def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact: bool) -> float:
-    """Write column j of the tile. Returns NaN if it holds one, else 0 unless a low part is not."""
+@inline
+def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact: bool) -> Vector:
+    """Write column j of the tile. The result is NaN if a value is, and 0 if no low part is set."""
     roots, high, low = tile.values[0, 0], tile.values[0, j], tile.values[1, j]
     least, greatest = splat(np.inf, LANES), splat(-np.inf, LANES)
     checksum = zero = splat(0.0, LANES)
@@ -159,12 +176,11 @@ def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact
         else:
             rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
             store(high, r, rounded)
-            checksum = multiply_add(rounded, zero, checksum)
+            checksum = multiply_add(rounded, root, checksum)
         kept = where_less(zero, root, value[0], np.nan)
         least = where_less(kept, least, kept, least)
         greatest = where_less(greatest, kept, kept, greatest)
-    lowest, highest = np.inf, -np.inf
-    for i in range(LANES):
-        lowest, highest = min(lowest, lane(least, i)), max(highest, lane(greatest, i))
-    tile.extent[0, j], tile.extent[1, j] = lowest, highest
-    return total(checksum)  # type: ignore[no-any-return]
+    store(tile.lanes[j], LEAST, least)
+    store(tile.lanes[j], GREATEST, greatest)
+    store(tile.lanes[j], TOTALS, checksum)
+    return checksum

@@ -14,7 +14,7 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-from streamreg.kernels.compile import inline
+from streamreg.kernels.compile import helper, inline
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in _FEATURES
@@ -247,3 +247,11 @@ def total(vector: Vector) -> Any:
 @inline
 def round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
+
+
+@helper
+def extremes(least: Vector, greatest: Vector) -> tuple[float, float]:
+    lowest, highest = lane(least, 0), lane(greatest, 0)
+    for i in range(1, LANES):
+        lowest, highest = min(lowest, lane(least, i)), max(highest, lane(greatest, i))
+    return lowest, highest

@@ -8,7 +8,9 @@ import numpy as np
 
 from streamreg.kernels.accumulate import CHUNK_VECTORS, Chunk
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.tiles import SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE, Tile
+from streamreg.kernels.tiles import LANES_STRIDE, SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE, Tile
+
+_OVERHANG = 3  # of a block of columns that starts from column 1
 
 
 def padded(count: int) -> int:
@@ -25,14 +27,21 @@ def aligned_zeros(*shape: int) -> Floats:
 
 
 def _new_tile(columns: int) -> Tile:
-    values = aligned_zeros(2, padded(columns), TILE_STRIDE)
-    return Tile(values, np.zeros((2, columns)), aligned_zeros(SCRATCH_ROWS, TILE_STRIDE))
+    values = aligned_zeros(2, padded(columns + _OVERHANG), TILE_STRIDE)
+    return Tile(
+        values, aligned_zeros(columns, LANES_STRIDE), aligned_zeros(SCRATCH_ROWS, TILE_STRIDE)
+    )
 
 
 def _new_chunk(columns: int) -> Chunk:
-    size = padded(columns)
+    size = padded(columns + _OVERHANG)
     vectors = np.zeros((CHUNK_VECTORS, columns))
-    return Chunk(aligned_zeros(2, size, size), aligned_zeros(size, size), vectors)
+    return Chunk(
+        aligned_zeros(2, size, size),
+        aligned_zeros(size, size),
+        vectors,
+        aligned_zeros(columns, LANES_STRIDE),
+    )
 
 
 def _new_by_row(columns: int) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -71,6 +71,10 @@ class Partition(ABC):
     @abstractmethod
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
         """The rows in order. `spare_cores` allows decoding on several threads."""
+
+    def shares(self) -> Iterable[Partition]:
+        """The same rows in parts for the threads of one process, which need not pickle."""
+        return [self]
 
 
 class Source(ABC):

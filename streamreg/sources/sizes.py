@@ -6,14 +6,25 @@ from typing import TypeVar
 PARTITION_ROWS = 1 << 19
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 32 << 20
+_WIDE = 32
+_FEW_COLUMNS = 8  # whose full batch stays in the cache
 
 Item = TypeVar("Item")
 
 
 def batch_rows(columns: int) -> int:
-    """The rows in a batch: a power of two, smaller when there are very many columns."""
+    """The rows in a batch: a power of two, smaller when there are many columns.
+
+    It keeps several rows for each column, without which sums must all be taken exactly.
+    """
     affordable = BATCH_BYTES // (8 * max(columns, 1))
-    return min(BATCH_ROWS, 1 << (max(affordable, 1).bit_length() - 1))
+    most = BATCH_ROWS if columns <= _FEW_COLUMNS else BATCH_ROWS // 2
+    return min(most, 1 << (max(affordable, 6 * columns, 1).bit_length() - 1))
+
+
+def partition_rows(columns: int) -> int:
+    """The rows that small row groups are gathered into."""
+    return min(PARTITION_ROWS, 4 * batch_rows(columns)) if columns > _WIDE else PARTITION_ROWS
 
 
 def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[list[Item]]:
