@@ -95,8 +95,6 @@ class Fit(Estimates):
 
     def anova(self, *others: Fit, type: int | str = 1) -> pa.Table:
         """Sums of squares by term, of type 1 (sequential) or 2; or between this and nested fits."""
-        for fit in (self, *others):
-            require_plain(fit._problem.model, "anova", effects=True)
         return anova.between([self, *others]) if others else anova.by_term(self, type)
 
     def vif(self) -> pa.Table:

@@ -12,6 +12,7 @@ from streamreg.formula import Term
 from streamreg.inference.distributions import f_pvalue, ratio
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.solution import Solution, least_squares
+from streamreg.inference.support import require_plain
 from streamreg.inference.tables import table_of
 
 _Share = tuple[int, float]
@@ -19,6 +20,7 @@ _Share = tuple[int, float]
 
 
 def by_term(fit: Estimates, kind: int | str) -> pa.Table:
+    require_plain(fit._problem.model, "anova", effects=True)
     terms = fit._problem.model.terms
     if str(kind).upper() in ("1", "I"):
         shares = [_sequential(fit._solution, term) for term in terms]
@@ -75,10 +77,14 @@ def _marginal(fit: Estimates, term: Term) -> _Share:
 
 def _require_nested(smaller: Estimates, larger: Estimates) -> None:
     small, large = smaller._problem, larger._problem
+    for problem in (small, large):
+        require_plain(problem.model, "anova", effects=True)
     if small.model.response != large.model.response:
         raise ModelError(f"{smaller.formula} and {larger.formula} have different responses.")
     squares = [
-        each.geometry().gram(*[each.catalogue().factors([each.model.response]).directions] * 2)
+        each.total_geometry().gram(
+            *[each.catalogue().factors([each.model.response]).directions] * 2
+        )
         for each in (small, large)
     ]
     if smaller.nobs != larger.nobs or not math.isclose(*(s.item() for s in squares), rel_tol=1e-11):

@@ -168,7 +168,7 @@ class RowBlock:
 
     def kept(self, values: Floats) -> Floats:
         """The values of the rows that are used."""
-        return values if self.complete else values[..., self.keep]
+        return values if self.complete else np.compress(self.keep, values, axis=-1)
 
     def quadratic(self, form: QuadraticForm) -> Floats:
         out = np.empty(len(self))
@@ -194,9 +194,8 @@ class RowBlock:
         kernels.cross_by_group(*self._operands, vector, groups, out)
 
     def tally(self) -> Tally:
-        residual, weights = self.kept(self.residual), self._weights
-        weighted = residual if weights is None else residual * self.kept(weights)
-        return Tally(len(residual), float(np.einsum("i,i", residual, weighted)))
+        squares = kernels.sum_of_squares(self.residual, self.encoded.weights, self.keep)
+        return Tally(int(np.count_nonzero(self.keep)), squares)
 
     @property
     def _frequency(self) -> bool:

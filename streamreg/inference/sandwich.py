@@ -12,12 +12,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamreg.design.matrices import NO_CATEGORIES, frame_of
 from streamreg.inference.estimates import Covariance, Estimates
 from streamreg.inference.geometry import Geometry
 from streamreg.inference.rows import RowBlock, RowModel, Tally
 from streamreg.inference.vcov import NeweyWest
 from streamreg.kernels.compile import Floats
+from streamreg.kernels.rows import moving_sums
 from streamreg.sources import Batch
+from streamreg.statistics.products import Products, dense_slots
 from streamreg.statistics.windows import WindowSums
 
 
@@ -117,7 +120,10 @@ class Serial(Meat):
 
 
 def _squared_window_sums(scores: Floats, lags: int) -> Floats:
-    running = np.cumsum(scores, axis=1)
-    sums = running[:, lags:].copy()
-    sums[:, 1:] -= running[:, : -lags - 1]
-    return sums @ sums.T
+    rows, columns = scores.shape[1] - lags, len(scores) + 1
+    sums = np.empty((columns, rows))
+    moving_sums(np.ascontiguousarray(scores), sums[1:])
+    products = Products(dense_slots(columns), columns, 0)
+    products.add(frame_of(sums, np.ones(rows, bool)), NO_CATEGORIES)
+    products.move(np.zeros(columns))
+    return products.symmetric()[0, 1:columns, 1:columns]

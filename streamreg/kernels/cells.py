@@ -6,7 +6,9 @@ from streamreg.kernels import double_double as dd
 from streamreg.kernels.accumulate import Sums
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.origins import COLUMN, PARENT
+from streamreg.kernels.pointers import start_of
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
+from streamreg.kernels.vectors import LANES, load_block, store_block, transpose
 
 GROUPING, PLACE, VALUE = range(3)
 
@@ -34,45 +36,76 @@ def load_by_row(
     """Load a tile exactly, and copy it so that each row's values lie together."""
     load_tile(frame, start, count, origin, tile, True)
     for part in range(2):
-        for j in range(len(origin)):
-            for r in range(count):
-                by_row[part, r, j] = tile.values[part, j, r]
+        for j in range(0, len(origin), LANES):
+            for r in range(0, count, LANES):
+                square = load_block(tile.values[part], j, r, LANES, LANES)
+                store_block(by_row[part], r, j, LANES, transpose(square))
+
+
+@inline
+def add_weighted_row(
+    frame: Frame, target: dd.Pair, by_row: Floats, r: int, column: int, columns: int
+) -> None:
+    """target += by_row[r, column] · by_row[r]"""
+    source = dd.row(by_row, r)
+    if column == 0 and len(frame.weights) == 0:
+        dd.add_row(target, source, columns)
+    else:
+        dd.add_multiple(target, (source[0][column], source[1][column]), source, columns)
 
 
 @kernel
-def accumulate_cells(frame: Frame, sparse: Sparse, sums: Sums, tile: Tile, by_row: Floats) -> None:
-    """Add every product that involves a category, exactly, about the origin of `sums`."""
+def accumulate_cells(
+    frame: Frame, sparse: Sparse, sums: Sums, tile: Tile, by_row: Floats, slots: Integers
+) -> None:
+    """Add every product that involves a category, exactly, about the origin of `sums`.
+
+    `slots` is working memory, by entry and row of a tile.
+    """
     matrix, entries = sums.matrix, sparse.entries
     columns, rows = len(frame.products), len(frame.keep)
     for start in range(0, rows, TILE_ROWS):
         count = min(TILE_ROWS, rows - start)
         load_by_row(frame, start, count, sums.origin, tile, by_row)
+        for e in range(len(entries)):
+            firsts, place = start_of(sparse.first_slots[entries[e, GROUPING]]), entries[e, PLACE]
+            cells, own = frame.cells[entries[e, GROUPING], start:], slots[e]
+            for r in range(count):
+                own[r] = firsts[cells[r]] + place
+        # With entries innermost, a run of rows in one cell does not make the others wait.
         for r in range(count):
             for e in range(len(entries)):
-                target = dd.row(matrix, slot_of(frame, sparse, e, start + r))
-                value = dd.get(by_row, r, entries[e, VALUE])
-                dd.add_multiple(target, value, dd.row(by_row, r), columns)
+                target = dd.row(matrix, slots[e, r])
+                add_weighted_row(frame, target, by_row, r, entries[e, VALUE], columns)
         for e in range(len(entries)):
             for f in range(e):
                 if entries[e, GROUPING] != entries[f, GROUPING]:
-                    _cross_entries(frame, sparse, e, f, start, count, tile.values, matrix)
+                    values = entries[e, VALUE], entries[f, VALUE]
+                    _cross(frame, slots[e], slots[f], values, count, tile.values, matrix)
     # Products within a cell equal that cell's products with the dense columns.
     for slot in range(columns, len(sums.slots)):
         for sibling in range(sums.slots[slot, PARENT], slot + 1):
             dd.put(matrix, slot, sibling, dd.get(matrix, slot, sums.slots[sibling, COLUMN]))
 
 
-@helper
-def _cross_entries(
-    frame: Frame, sparse: Sparse, e: int, f: int, start: int, count: int, tile: Floats, sums: Floats
+@inline
+def _cross(
+    frame: Frame,
+    first: Integers,
+    second: Integers,
+    values: tuple[int, int],
+    count: int,
+    tile: Floats,
+    sums: Floats,
 ) -> None:
-    left, right = sparse.entries[e, VALUE], sparse.entries[f, VALUE]
-    only_counts = left == 0 and right == 0 and len(frame.weights) == 0
+    """Add the products of two entries, which have these slots and dense columns."""
+    (high, low), width = dd.row(sums, 0), sums.shape[2]
+    only_counts = values[0] == 0 and values[1] == 0 and len(frame.weights) == 0
+    left, right = dd.row(tile, values[0]), dd.row(tile, values[1])
     for r in range(count):
-        a, b = slot_of(frame, sparse, e, start + r), slot_of(frame, sparse, f, start + r)
-        i, j = max(a, b), min(a, b)
+        at = max(first[r], second[r]) * width + min(first[r], second[r])
         if only_counts:
-            sums[0, i, j] += tile[0, 0, r]
+            high[at] += left[0][r]
         else:
-            product = dd.multiply(dd.get(tile, left, r), dd.get(tile, right, r))
-            dd.put(sums, i, j, dd.add(dd.get(sums, i, j), product))
+            product = dd.multiply((left[0][r], left[1][r]), (right[0][r], right[1][r]))
+            high[at], low[at] = dd.add((high[at], low[at]), product)

@@ -3,8 +3,10 @@
 The functions take floats or vectors. An array of such numbers has a first axis of length two.
 """
 
+import numpy as np
+
 from streamreg.kernels.compile import Floats, helper, inline
-from streamreg.kernels.pointers import start_of
+from streamreg.kernels.pointers import pointer
 from streamreg.kernels.vectors import (
     LANES,
     Vector,
@@ -72,7 +74,8 @@ def put(matrix: Floats, i: int, j: int, value: Pair) -> None:
 
 @inline
 def row(matrix: Floats, i: int) -> Pair:
-    return start_of(matrix[0, i]), start_of(matrix[1, i])
+    high = np.int64(matrix.ctypes.data) + i * matrix.strides[1]
+    return pointer(high, np.float64), pointer(high + matrix.strides[0], np.float64)
 
 
 @inline
@@ -104,6 +107,13 @@ def sum_lanes(high: Vector, low: Vector) -> Pair:
         result, error_of_lane = two_sum(result, lane(high, i))
         rest += error_of_lane + lane(low, i)
     return two_sum(result, rest)
+
+
+@inline
+def add_row(target: Pair, source: Pair, length: int) -> None:
+    """target[:length] += source[:length]"""
+    for i in range(0, length, LANES):
+        store_pair(target, i, add(load_pair(target, i), load_pair(source, i)))
 
 
 @inline

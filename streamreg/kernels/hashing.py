@@ -7,7 +7,7 @@ text and for combinations.
 import numpy as np
 
 from streamreg.kernels.compile import Codes, Integers, Mask, inline, kernel
-from streamreg.kernels.pointers import pointer
+from streamreg.kernels.pointers import LOOK_AHEAD, pointer, prefetch
 
 UNSEEN, _PENDING = -1, -2
 _GOLDEN = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio
@@ -48,6 +48,12 @@ def combine_keys(keys: Integers, more: Integers) -> None:
         _absorb(keys, i, more[i, 1])
 
 
+@inline
+def _hash(keys: Integers, i: int) -> int:
+    i = min(i, len(keys) - 1)
+    return _mix(keys[i, 0] + keys[i, 1] * _GOLDEN)
+
+
 @kernel
 def look_up(
     keys: Integers, table: Codes, known: Integers, count: int, codes: Codes, firsts: Integers
@@ -59,8 +65,10 @@ def look_up(
     """
     new, mask = 0, len(table) - 1
     for i in range(len(keys)):
-        first, second = keys[i, 0], keys[i, 1]
-        bucket = _mix(first + second * _GOLDEN) & mask
+        # A look-up misses the cache twice, so both places are asked for ahead of time.
+        prefetch(np.int64(table.ctypes.data) + 4 * (_hash(keys, i + 2 * LOOK_AHEAD) & mask))
+        prefetch(np.int64(known.ctypes.data) + 16 * table[_hash(keys, i + LOOK_AHEAD) & mask])
+        first, second, bucket = keys[i, 0], keys[i, 1], _hash(keys, i) & mask
         code = table[bucket]
         while code != UNSEEN and (known[code, 0] != first or known[code, 1] != second):
             bucket = (bucket + 1) & mask

@@ -5,9 +5,10 @@ table ends with spare rows.
 """
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.cells import VALUE, Sparse, load_by_row, slot_of
+from streamreg.kernels.cells import VALUE, Sparse, add_weighted_row, load_by_row, slot_of
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, kernel
 from streamreg.kernels.origins import COLUMN, PARENT
+from streamreg.kernels.pointers import LOOK_AHEAD, prefetch_row, start_of
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile
 
 SPARE_ROWS = 8
@@ -30,12 +31,17 @@ def add_by_level(
         count = min(TILE_ROWS, rows - start)
         load_by_row(frame, start, count, origin, tile, by_row)
         for r in range(count):
-            level, root = levels[start + r], dd.get(by_row, r, 0)
+            later = levels[min(start + r + LOOK_AHEAD, rows - 1)]
+            prefetch_row(table[0], later)
+            prefetch_row(table[1], later)
+            level = levels[start + r]
             counts[level] += frame.keep[start + r]
-            dd.add_multiple(dd.row(table, level), root, dd.row(by_row, r), len(origin))
+            add_weighted_row(frame, dd.row(table, level), by_row, r, 0, len(origin))
             for e in range(len(sparse.entries)):
                 slot = slot_of(frame, sparse, e, start + r)
-                term = dd.multiply(root, dd.get(by_row, r, sparse.entries[e, VALUE]))
+                term = dd.multiply(
+                    dd.get(by_row, r, 0), dd.get(by_row, r, sparse.entries[e, VALUE])
+                )
                 dd.put(table, level, slot, dd.add(dd.get(table, level, slot), term))
 
 
@@ -51,6 +57,9 @@ def merge_levels(
 ) -> None:
     """Add row g and slot s of `other`, moved to `target`, at levels[g] and places[s]."""
     for g in range(len(levels)):
+        later = levels[min(g + LOOK_AHEAD, len(levels) - 1)]
+        prefetch_row(table[0], later)
+        prefetch_row(table[1], later)
         for s in range(len(places)):
             step = dd.two_sum(origin[slots[s, COLUMN]], -target[slots[s, COLUMN]])
             moved = dd.get(other, g, s)
@@ -79,8 +88,20 @@ def subtract_between(sums: Floats, table: Floats, chosen: Mask, partial: Floats)
 
 @kernel
 def subtract_effects(values: Floats, levels: Codes, effects: Floats) -> None:
-    """values[s, r] −= effects[levels[r], s]"""
-    for r in range(len(levels)):
-        effect = effects[levels[r]]
-        for s in range(len(values)):
-            values[s, r] -= effect[s]
+    """values[s, r] −= effects[levels[r], s], but for the constant."""
+    flat, width = start_of(effects), effects.shape[1]
+    for start in range(0, len(levels), TILE_ROWS):
+        own = levels[start : start + TILE_ROWS]
+        for s in range(1, len(values)):
+            column = values[s, start:]
+            for r in range(len(own)):
+                column[r] -= flat[own[r] * width + s]
+
+
+@kernel
+def add_rows(table: Floats, places: Codes, other: Floats) -> None:
+    """table[places] += other[: len(places)]"""
+    for g in range(len(places)):
+        prefetch_row(table, places[min(g + LOOK_AHEAD, len(places) - 1)])
+        for s in range(table.shape[1]):
+            table[places[g], s] += other[g, s]

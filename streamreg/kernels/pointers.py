@@ -2,10 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from streamreg.kernels.compile import Floats, inline
+
+LOOK_AHEAD = 24
+"""Rows between asking for a level's sums and needing them."""
 
 Pointer = Any
 """For annotations: a pointer, or where only indexing is needed, a one-dimensional array."""
@@ -27,6 +33,14 @@ def start_of(_: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return types.CPointer(array.dtype)(array), lower
+
+
+@inline
+def prefetch_row(matrix: Floats, row: int) -> None:
+    """Its first two cache lines."""
+    start = np.int64(matrix.ctypes.data) + row * matrix.strides[0]
+    prefetch(start)
+    prefetch(start + 56)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -4,29 +4,46 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cells import VALUE, Sparse, slot_of
-from streamreg.kernels.compile import Codes, Floats, helper, kernel
+from streamreg.kernels.compile import Codes, Floats, Mask, helper, kernel
+from streamreg.kernels.pointers import LOOK_AHEAD, prefetch_row, start_of
 from streamreg.kernels.products import inner
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import LANES, load_block, multiply_add, splat, store
+from streamreg.kernels.vectors import HAS_AVX512, LANES, load_block, multiply_add, splat, store
 
-_WIDE = 4 * LANES  # enough independent sums to hide the latency of an addition
+_WIDE = (4 if HAS_AVX512 else 2) * LANES
+_AT_ONCE = 4  # directions, which share each load of the tile
 
 
 @helper
 def _combine(
-    frame: Frame, sparse: Sparse, start: int, count: int, tile: Tile, direction: Floats, first: int
+    frame: Frame,
+    sparse: Sparse,
+    start: int,
+    count: int,
+    tile: Tile,
+    directions: Floats,
+    first: int,
 ) -> None:
-    """tile.scratch[-1] = direction · z, for a direction that is zero before slot `first`."""
-    values, result = tile.values[0], tile.scratch[-1]
+    """tile.scratch[-1 - k] = directions[k] · z for the first few, which are 0 before `first`."""
+    values, results, last = tile.values[0], tile.scratch, len(directions) - 1
+    a, b = start_of(directions[0]), start_of(directions[min(1, last)])
+    c, d = start_of(directions[min(2, last)]), start_of(directions[min(3, last)])
     for r in range(0, count, _WIDE):
-        sums = splat(0.0, _WIDE)
+        by_a = by_b = by_c = by_d = splat(0.0, _WIDE)
         for j in range(first, len(frame.products)):
-            sums = multiply_add(load_block(values, j, r, 1, _WIDE), direction[j], sums)
-        store(result, r, sums)
+            column = load_block(values, j, r, 1, _WIDE)
+            by_a, by_b = multiply_add(column, a[j], by_a), multiply_add(column, b[j], by_b)
+            by_c, by_d = multiply_add(column, c[j], by_c), multiply_add(column, d[j], by_d)
+        store(results[-1], r, by_a)
+        store(results[-2], r, by_b)
+        store(results[-3], r, by_c)
+        store(results[-4], r, by_d)
     for e in range(len(sparse.entries)):
-        column = values[sparse.entries[e, VALUE]]
+        entry = values[sparse.entries[e, VALUE]]
         for r in range(count):
-            result[r] += direction[slot_of(frame, sparse, e, start + r)] * column[r]
+            slot = slot_of(frame, sparse, e, start + r)
+            for k in range(min(_AT_ONCE, last + 1)):
+                results[-1 - k, r] += directions[k, slot] * entry[r]
 
 
 @helper
@@ -62,9 +79,10 @@ def project(
         for k in range(len(out)):
             if exact:
                 _combine_exactly(frame, sparse, start, count, tile, directions, k)
-            else:
-                _combine(frame, sparse, start, count, tile, directions[0, k], 0)
-            target, roots, result = out[k, start:], tile.values[0, 0], tile.scratch[-1]
+            elif k % _AT_ONCE == 0:
+                _combine(frame, sparse, start, count, tile, directions[0, k:], 0)
+            target, roots = out[k, start:], tile.values[0, 0]
+            result = tile.scratch[-1 if exact else -1 - k % _AT_ONCE]
             for r in range(count):
                 # An infinite row must not pass for a missing one.
                 finite = result[r] if result[r] == result[r] else np.inf
@@ -86,10 +104,12 @@ def quadratic_form(
     for start in range(0, rows, TILE_ROWS):
         count = min(TILE_ROWS, rows - start)
         load_tile(frame, start, count, origin, tile, False)
-        target, result = out[start : start + count], tile.scratch[-1]
+        target = out[start : start + count]
         target[:] = 0.0
         for k in range(len(triangle)):
-            _combine(frame, sparse, start, count, tile, triangle[k], k)
+            if k % _AT_ONCE == 0:
+                _combine(frame, sparse, start, count, tile, triangle[k:], k)
+            result = tile.scratch[-1 - k % _AT_ONCE]
             for r in range(count):
                 target[r] += result[r] * result[r]
         for e in range(len(entries)):
@@ -158,9 +178,34 @@ def cross_by_group(
         count = min(TILE_ROWS, rows - start)
         load_tile(frame, start, count, origin, tile, False)
         for r in range(count):
+            prefetch_row(out, groups[min(start + r + LOOK_AHEAD, rows - 1)])
             factor, sums = vector[start + r] if values[0, r] else 0.0, out[groups[start + r]]
             for j in range(len(frame.products)):
                 sums[j] += factor * values[j, r]
             for e in range(len(sparse.entries)):
                 value = values[sparse.entries[e, VALUE], r]
                 sums[slot_of(frame, sparse, e, start + r)] += factor * value
+
+
+@kernel
+def moving_sums(rows: Floats, out: Floats) -> None:
+    """out[k, t] = Σ rows[k, t : t + length], for the length that makes `out` end with `rows`."""
+    lags = rows.shape[1] - out.shape[1]
+    for k in range(len(rows)):
+        leaving, entering, sums = rows[k], rows[k, lags:], out[k]
+        running = 0.0
+        for t in range(lags):
+            running += leaving[t]
+        for t in range(len(sums)):
+            sums[t] = running + entering[t]
+            running += entering[t] - leaving[t]
+
+
+@kernel
+def sum_of_squares(values: Floats, weights: Floats, keep: Mask) -> float:
+    """Σ weights · values² over the rows that are kept. Empty weights count as 1."""
+    even = odd = 0.0
+    for r in range(len(values)):
+        square = values[r] * values[r] * (weights[r] if len(weights) else 1.0)
+        even, odd = odd, even + (square if keep[r] else 0.0)
+    return even + odd

@@ -224,6 +224,19 @@ def all_pairs(_: Any, first: Any, second: Any) -> Any:
 
 
 @_intrinsic
+def transpose(_: Any, square: Any) -> Any:
+    """Of a block of LANES by LANES."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        block, half = values[0], square.lanes // 2
+        for _ in range(LANES.bit_length() - 1):  # Each perfect shuffle takes one instruction a row.
+            block = _shuffle(builder, block, block, (i + k for i in range(half) for k in (0, half)))
+        return block
+
+    return square(square), lower
+
+
+@_intrinsic
 def register_sums(_: Any, vector: Any) -> Any:
     """The sum of each run of LANES lanes."""
 

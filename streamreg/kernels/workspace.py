@@ -56,3 +56,7 @@ class _Workspace(threading.local):
 
 
 workspace = _Workspace()
+
+# glibc hands freed memory back at once until it has seen a block this large freed. A batch's
+# temporary arrays would then fault in afresh every time, which can double the cost of a pass.
+np.empty(16 << 20, np.uint8)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.kernels.compile import Codes, Mask
+from streamreg.kernels.levels import add_rows
 from streamreg.sources import Position
 from streamreg.statistics.groups import Groups
 
@@ -28,7 +29,7 @@ class GroupTable:
     def merge(self, later: GroupTable) -> None:
         codes = self.groups.absorb(later.groups)
         self._make_room()
-        self.rows[codes] += later.rows[: len(codes)]
+        add_rows(self.rows, codes, later.rows)
 
     def _make_room(self) -> None:
         if self.groups.count > len(self.rows):

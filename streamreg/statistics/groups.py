@@ -41,7 +41,7 @@ class Groups:
         self._memo = np.full(size, UNSEEN, np.int32)
 
     def copy(self) -> Groups:
-        result = self.frozen()
+        result = copy.copy(self)
         result._keys, result._table = self._keys.copy(), self._table.copy()
         result._pieces, result._frozen = list(self._pieces), False
         return result
@@ -51,6 +51,10 @@ class Groups:
         result = copy.copy(self)
         result._frozen = True
         result._forget(None)
+        if self._frozen and self._dictionary is None and len(self._memo):
+            result._memo = self._memo.copy()
+        elif self._types == [pa.int64()]:
+            result._remember(self._keys[: self.count, 0], np.arange(self.count, dtype=np.int32))
         return result
 
     @property

@@ -13,8 +13,10 @@ from streamreg.kernels import accumulate as dense
 from streamreg.kernels.cells import Sparse, accumulate_cells
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.origins import merge_sums, move_sums, scale_sums
-from streamreg.kernels.tiles import Frame
-from streamreg.kernels.workspace import padded, workspace
+from streamreg.kernels.tiles import TILE_ROWS, Frame
+from streamreg.kernels.workspace import aligned_zeros, padded, workspace
+
+_GROWTH = 8  # of the weight between looks at the origin; it costs at most that factor in error
 
 
 class TooLarge(Exception):
@@ -32,7 +34,7 @@ class Products:
     def __init__(self, slots: Integers, columns: int, response: int) -> None:
         """Of the `slots`, the first `columns` are dense, and `response` is one of those."""
         self.slots = slots
-        self.matrix = np.zeros((2, padded(len(slots)), padded(len(slots))))
+        self.matrix = aligned_zeros(2, padded(len(slots)), padded(len(slots)))
         """Only the lower triangle of the first len(slots) rows has meaning."""
         self.origin = np.zeros(columns)
         self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
@@ -53,7 +55,7 @@ class Products:
         self.slots, room = slots, self.matrix.shape[1]
         if len(slots) > room:
             size = padded(len(slots) * 9 // 8)
-            self.matrix, old = np.zeros((2, size, size)), self.matrix
+            self.matrix, old = aligned_zeros(2, size, size), self.matrix
             self.matrix[:, :room, :room] = old
 
     def add(self, frame: Frame, sparse: Sparse) -> None:
@@ -66,15 +68,17 @@ class Products:
             raise TooLarge
         self._expect_ill = outcome == dense.ILL_CONDITIONED
         if len(self.slots) > columns and frame.keep.any():
-            accumulate_cells(frame, sparse, sums, tile, workspace.by_row(columns))
+            slots = np.empty((len(sparse.entries), TILE_ROWS), np.int64)
+            accumulate_cells(frame, sparse, sums, tile, workspace.by_row(columns), slots)
 
     def _anticipate(self, frame: Frame) -> None:
-        """Move the origin ahead of a batch that will be summed about it, as the weight doubles."""
+        """Move the origin ahead of a batch that will be summed about it, as the weight grows."""
         keep, weights, columns = frame.keep, frame.weights, len(self.origin)
         coming = weights.sum(where=keep) if len(weights) else np.count_nonzero(keep)
-        if self.matrix[0, 0, 0] + coming <= 2 * self._centred_weight:
+        if self.matrix[0, 0, 0] + coming <= _GROWTH * self._centred_weight:
             return
         ahead = Products(dense_slots(columns), columns, self._response)
+        ahead._expect_ill = True  # The exact path prefers an origin of zero, which is cheaper.
         ahead.add(frame._replace(cells=frame.cells[:0]), NO_CATEGORIES)
         behind = Products(ahead.slots, columns, self._response)
         behind.matrix[:, :columns, :columns] = self.matrix[:, :columns, :columns]

@@ -31,8 +31,13 @@ def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path)
     assert all(batch.start.row(5) == batch.data["x"][5].as_py() + 1 for batch in batches)
 
 
-def test_batches_shrink_with_very_many_columns():
-    assert [batch_rows(columns) for columns in (0, 64, 101, 5000)] == [65_536, 65_536, 32_768, 512]
+def test_batches_shrink_with_many_columns_but_keep_several_rows_for_each():
+    assert [batch_rows(columns) for columns in (0, 101, 300, 5000)] == [
+        65_536,
+        32_768,
+        8_192,
+        16_384,
+    ]
 
 
 def test_empty_row_groups_and_no_columns(path):
