@@ -36,9 +36,11 @@ def locate_arrow(batch_address: int, columns: Integers) -> None:
 
 @kernel
 def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> bool:
-    """Fill in where columns x[:, places[i]] are, with -1 for y. False if strides do not allow."""
+    """Fill in where columns x[:, places[i]] are, with -1 for y. False if that cannot be."""
     for i in range(len(columns)):
         from_y = places[i] < 0
+        if places[i] >= x.shape[1]:
+            return False
         columns[i, KIND], columns[i, DIVISOR] = FLOAT64, 1
         columns[i, VALIDITY] = columns[i, OFFSET] = 0
         columns[i, STRIDE] = (y.strides[0] if from_y else x.strides[0]) // 8

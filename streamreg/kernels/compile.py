@@ -68,6 +68,11 @@ def allocating_kernel(function: _Function) -> _Function:
     return kernel(function, _nrt=True)
 
 
+def specialized(function: _Function, *arguments: Any) -> _Function:
+    """A kernel for exactly these arguments' types, which it no longer spends 2 µs checking."""
+    return cast(_Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
 def helper(function: _Function) -> _Function:
     """A function that kernels call."""
     return cast(_Function, register_jitable(**_OPTIONS)(function))

@@ -56,6 +56,15 @@ def from_pandas(frame: Any) -> MemorySource:
     return ColumnsSource([*names, *map(str, levels)], column_at, len(frame), width)
 
 
+def single_block(data: Any) -> tuple[Any, Any] | None:
+    """The values and headers of a pandas frame that is one matrix. Headers have `equals`."""
+    if not (is_a(data, "pandas", "DataFrame") and data._mgr.is_single_block):
+        return None
+    headers = data.columns
+    in_arrow = getattr(headers.array, "__arrow_array__", None)  # which compares much faster
+    return data.to_numpy(), in_arrow() if in_arrow else headers
+
+
 def _from_columns(data: Mapping[str, Any]) -> MemorySource:
     names = list(data)
     columns = [_sliceable(column, name) for name, column in data.items()]

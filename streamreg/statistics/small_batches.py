@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,18 @@ import pyarrow as pa
 
 from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, locate
 from streamreg.design.kinds import FLOAT64_ROUNDING
+from streamreg.design.matrices import frame_of
 from streamreg.errors import StreamregError
 from streamreg.kernels import columns
 from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate
-from streamreg.kernels.compile import Floats, Integers
+from streamreg.kernels.compile import Floats, Integers, specialized
 from streamreg.kernels.tiles import Frame
 from streamreg.kernels.workspace import workspace
-from streamreg.sources.frames import open_frame
+from streamreg.sources.frames import open_frame, single_block
 from streamreg.statistics.moments import Moments
+from streamreg.statistics.products import Products, dense_slots
 
+_NO_RESPONSE = np.empty(0)
 _FLOAT64 = np.dtype(np.float64)
 _FLOAT64_ERRORS = np.array([[FLOAT64_ROUNDING], [0.0]])
 
@@ -33,9 +38,12 @@ class SmallBatches:
         self._columns, layout = len(moments.origin), moments.layout
         self._inputs = np.zeros((len(layout.inputs), columns.FIELDS), np.int64)
         self._frame = Frame(self._inputs, layout.multiplied, UNWEIGHTED, np.ones(0, bool), NO_CELLS)
-        self._plan: object = None
-        self._places = _places_in_matrix([each.factor.name for each in layout.inputs])
-        self._width = 0 if self._places is None else int(self._places.max()) + 1
+        self._accumulate = _entry_point()
+        self._rounding: Floats | None = None
+        self._names = [str(each.factor.expression.column) for each in layout.inputs]
+        self._pair = _places_in_pair(self._names)
+        self._headers: Any = None
+        self._under_headers: Integers | None = None
 
     @staticmethod
     def suits(moments: Moments) -> bool:
@@ -44,9 +52,13 @@ class SmallBatches:
         return plain_rows and not moments.slots.groups and moments.encoder.reads_in_place
 
     def add(self, data: Any) -> bool:
-        if type(data) is tuple and len(data) == 2 and self._add_matrix(*data):
-            return True
-        if type(data) is pa.RecordBatch and self._add_batch(data):
+        if type(data) is tuple:
+            if len(data) == 2 and self._add_matrix(data[0], data[1], self._pair):
+                return True
+        elif type(data) is pa.RecordBatch:
+            if self._add_batch(data):
+                return True
+        elif (block := single_block(data)) is not None and self._add_block(*block):
             return True
         try:
             frame = open_frame(data)
@@ -58,19 +70,26 @@ class SmallBatches:
             return False
         return len(batches) == 1 and self._add_batch(batches[0].data)
 
-    def _add_matrix(self, x: Any, y: Any) -> bool:
-        if not (
+    def _add_block(self, values: Floats, headers: Any) -> bool:
+        if type(headers) is not type(self._headers) or not headers.equals(self._headers):
+            names = list(map(str, headers.to_numpy()))
+            once = all(names.count(name) == 1 for name in self._names)
+            self._under_headers = np.array(list(map(names.index, self._names))) if once else None
+            self._headers = headers
+        return self._add_matrix(values, _NO_RESPONSE, self._under_headers)
+
+    def _add_matrix(self, x: Any, y: Any, places: Integers | None) -> bool:
+        return (
             type(x) is type(y) is np.ndarray
             and x.dtype is y.dtype is _FLOAT64
             and x.ndim == 2
             and y.ndim == 1
-            and len(x) == len(y) < FEW_ROWS
-            and self._places is not None
-            and x.shape[1] >= self._width
-            and columns.locate_matrix(x, y, self._places, self._inputs)
-        ):
-            return False
-        return self._add(len(y), self._places, _FLOAT64_ERRORS)
+            and places is not None
+            and (rows := len(x)) < FEW_ROWS
+            and (len(y) == rows or y is _NO_RESPONSE)
+            and columns.locate_matrix(x, y, places, self._inputs)
+            and self._add(rows, _FLOAT64_ERRORS)
+        )
 
     def _add_batch(self, data: pa.RecordBatch) -> bool:
         plan = self.moments.encoder.plan_in_place(data.schema)
@@ -78,14 +97,14 @@ class SmallBatches:
             return False
         self._inputs[:] = plan.inputs
         _exported = locate(data, self._inputs)
-        return self._add(data.num_rows, plan, plan.rounding)
+        return self._add(data.num_rows, plan.rounding)
 
-    def _add(self, rows: int, plan: object, rounding: Floats) -> bool:
+    def _add(self, rows: int, rounding: Floats) -> bool:
         frame = self._frame
         if len(frame.keep) != rows:
             frame = self._frame = frame._replace(keep=np.ones(rows, bool))
         tile, chunk = workspace.tile(self._columns), workspace.chunk(self._columns)
-        outcome = accumulate(frame, self._sums, tile, chunk, False)
+        outcome = self._accumulate(frame, self._sums, tile, chunk, False)
         kept = int(chunk.sums.item(0)) if rows else 0
         if kept < rows or outcome == TOO_LARGE:
             frame.keep[:] = True
@@ -95,13 +114,23 @@ class SmallBatches:
         counts.rows += kept
         counts.observations += kept
         counts.dropped += rows - kept
-        if plan is not self._plan and kept:
-            self._plan, self.moments.rounding = plan, np.maximum(self.moments.rounding, rounding)
+        if rounding is not self._rounding and kept:
+            self._rounding, self.moments.rounding = (
+                rounding,
+                np.maximum(self.moments.rounding, rounding),
+            )
             self.moments.rounding[:, 0] = 0.0  # The constant is exact.
         return True
 
 
-def _places_in_matrix(names: list[str]) -> Integers | None:
+@cache
+def _entry_point() -> Callable[..., int]:
+    frame = frame_of(np.zeros((2, 1)), np.ones(1, bool))
+    sums = Products(dense_slots(2), 2, 1).sums
+    return specialized(accumulate, frame, sums, workspace.tile(2), workspace.chunk(2), False)
+
+
+def _places_in_pair(names: list[str]) -> Integers | None:
     """The column of X for each name in (X, y), with -1 for y."""
     known = {"y": -1} | {f"x{name[1:]}": int(name[1:]) for name in names if name[1:].isdecimal()}
     return np.array([known[name] for name in names]) if known.keys() >= {*names} else None
