@@ -80,7 +80,7 @@ class Accumulator:
     def _own_state(self) -> SmallBatches | None:
         """Take a copy of the state that small batches may change in place, if they suit it."""
         state = self._state
-        if state.moments and state.has_rows and SmallBatches.suits(state.moments):
+        if state.moments and state.has_rows and state.moments.encoder.is_plain:
             self._small = SmallBatches(state.moments.copy())
             self._state = replace(state, moments=self._small.moments)
         return self._small

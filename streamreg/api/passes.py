@@ -17,7 +17,9 @@ from streamreg.statistics.moments import Moments
 
 
 def first_pass(spec: Spec, source: Source, runner: Runner) -> Moments:
-    return runner.fold(Moments(Encoder(layout_of(spec))), source, spec.request, "Fitting")
+    encoder = Encoder(layout_of(spec))
+    request = replace(spec.request, takes_strides=encoder.is_plain)
+    return runner.fold(Moments(encoder), source, request, "Fitting")
 
 
 def pose(spec: Spec, source: Source, runner: Runner) -> Problem:

@@ -30,7 +30,7 @@ from streamreg.formula import Expression, Factor, Spline
 from streamreg.kernels import columns
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.tiles import Frame
-from streamreg.sources import Batch, Position, Request
+from streamreg.sources import STRIDE_MARK, Batch, Position, Request
 from streamreg.sources.arrays import from_numpy, record_batch
 
 UNWEIGHTED = np.empty(0)
@@ -99,6 +99,10 @@ class Encoder:
         self.reads_in_place = all(
             f.expression.column and part == ARGUMENT for f, part in self._inputs
         )
+        rules = layout.spec.rules
+        plain_rows = rules.weights is None and rules.where is None and not rules.ids
+        self.is_plain = self.reads_in_place and plain_rows and not self._labels
+        """Whether nothing but kernels looks at a batch."""
         self._stored_plan: Plan | None = None
         self._computed_plan: Plan | None = None
 
@@ -152,7 +156,7 @@ class Encoder:
     def plan_in_place(self, schema: pa.Schema) -> Plan | None:
         """The plan for reading a batch's own buffers, if nothing has to be computed first."""
         plan = self._stored_plan
-        if plan is not None and plan.schema.equals(schema):
+        if plan is not None and plan.schema.equals(schema, check_metadata=True):
             return plan
         if not self.reads_in_place:
             return None
@@ -164,7 +168,10 @@ class Encoder:
             ):
                 return None
             stored.append(schema.field(children[-1]).type)
-        self._stored_plan = plan = self._plan(schema, children, stored)
+        plan = self._plan(schema, children, stored)
+        marks = (schema.field(child).metadata or {} for child in children)
+        plan.inputs[:, columns.STRIDE] = [int(mark.get(STRIDE_MARK, 1)) for mark in marks]
+        self._stored_plan = plan
         return plan
 
     def _compute(

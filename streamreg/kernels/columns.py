@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
+from streamreg.kernels.compile import Floats, Integers, brief_kernel, helper, inline
 from streamreg.kernels.pointers import Pointer, pointer
 
 CHILD, KIND, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
@@ -22,7 +22,7 @@ FLOAT64, FLOAT32, INT32, BOOLEAN, INT64, INT128 = range(6)
 _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
 
 
-@kernel
+@brief_kernel
 def locate_arrow(batch_address: int, columns: Integers) -> None:
     """Fill in where each column is in a record batch exported as an ArrowArray."""
     children = pointer(pointer(batch_address, np.int64)[_CHILDREN], np.int64)
@@ -34,7 +34,7 @@ def locate_arrow(batch_address: int, columns: Integers) -> None:
         columns[i, OFFSET] = array[_OFFSET]
 
 
-@kernel
+@brief_kernel
 def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> bool:
     """Fill in where columns x[:, places[i]] are, with -1 for y. False if that cannot be."""
     for i in range(len(columns)):
@@ -83,7 +83,7 @@ def has_low_part(column: Integers) -> Any:
 def address_of(column: Integers, row: int) -> Any:
     """About where a row is."""
     width = 4 if column[KIND] == FLOAT32 or column[KIND] == INT32 else 8
-    return column[ADDRESS] + width * (column[OFFSET] + row)
+    return column[ADDRESS] + width * (column[OFFSET] + row) * column[STRIDE]
 
 
 @inline

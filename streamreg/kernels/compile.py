@@ -57,10 +57,15 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
 
 def kernel(function: _Function, **options: Any) -> _Function:
     """An entry point: called from Python, releases the GIL, and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **(_OPTIONS | options))(function)
+    dispatcher = numba.njit(**({"nogil": True} | _OPTIONS | options))(function)
     dispatcher._cache = _PackageCache(function)
     dispatcher._cache.allocates = dispatcher.targetoptions["_nrt"]
     return cast(_Function, dispatcher)
+
+
+def brief_kernel(function: _Function) -> _Function:
+    """A kernel that keeps the GIL, which would take longer to win back than it takes to run."""
+    return kernel(function, nogil=False)
 
 
 def allocating_kernel(function: _Function) -> _Function:

@@ -8,7 +8,7 @@ Entries just above the diagonal are written too, and mean nothing.
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.columns import address_of
+from streamreg.kernels.columns import STRIDE, address_of
 from streamreg.kernels.compile import Floats, Integers, helper, inline
 from streamreg.kernels.pointers import prefetch
 from streamreg.kernels.tiles import TILE_ROWS
@@ -55,9 +55,13 @@ def _add_block(sums: Floats, i: int, j: int, block: dd.Pair, before: dd.Pair) ->
 
 
 @inline
-def _piece_address(inputs: Integers, ahead: int, piece: int, pieces: int) -> int:
+def _piece_address(inputs: Integers, row: int, piece: int, pieces: int) -> int:
     column = min(piece // pieces, len(inputs) - 1)
-    return address_of(inputs[column], ahead + piece % pieces * TILE_ROWS // pieces)
+    # Columns that are interleaved share one stretch of memory, so each fetches a part of it.
+    skip = (
+        column if inputs[column, STRIDE] > 1 else 0
+    ) * TILE_ROWS + piece % pieces * TILE_ROWS // pieces
+    return address_of(inputs[column], row) + 8 * skip  # type: ignore[no-any-return]
 
 
 @helper

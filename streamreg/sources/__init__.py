@@ -2,6 +2,7 @@
 
 from streamreg.sources.base import (
     CATEGORY_MARK,
+    STRIDE_MARK,
     Batch,
     Bounds,
     Partition,
@@ -17,6 +18,7 @@ from streamreg.sources.opening import csv, open_source
 
 __all__ = [
     "CATEGORY_MARK",
+    "STRIDE_MARK",
     "Batch",
     "Bounds",
     "DaskPartition",

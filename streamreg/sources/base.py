@@ -14,6 +14,10 @@ CATEGORY_MARK = b"streamreg.category"
 """The key of the field metadata that makes a column categorical whatever its type."""
 
 
+STRIDE_MARK = b"streamreg.stride"
+"""The key of field metadata which says that a column's values lie this many elements apart."""
+
+
 class Use(Enum):
     """What a column is for, which tells a text format how to read it."""
 
@@ -38,6 +42,8 @@ class Request:
     """
     filter_columns: tuple[str, ...] = ()
     """The columns whose bounds `may_match` looks at."""
+    takes_strides: bool = False
+    """Whether the pass honours STRIDE_MARK, so that a matrix need not be transposed for it."""
 
 
 @dataclass(frozen=True)

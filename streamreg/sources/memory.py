@@ -11,13 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.sources.arrays import field_of, from_numpy, from_polars, record_batch, to_arrow
-from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.base import STRIDE_MARK, Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
 
 Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 """Gives the rows from a start to a stop."""
 
+_FEW_COLUMNS = 32
 _TRANSPOSE_BYTES = 256 << 10
 
 
@@ -37,8 +38,8 @@ class HeldBatches(Partition):
 
 
 class _Rows(Partition):
-    def __init__(self, cut: Cutter, starts: range) -> None:
-        self._cut = cut
+    def __init__(self, cut: Cutter, starts: range, strided: Cutter | None = None) -> None:
+        self._cut, self._strided = cut, strided
         self._starts = starts
         self.size = starts.stop - starts.start
 
@@ -48,6 +49,9 @@ class _Rows(Partition):
                 if data.num_rows:
                     yield Batch(data, Position(None, start))
                     start += data.num_rows
+
+    def shares(self) -> Iterable[Partition]:
+        return [self if self._strided is None else _Rows(self._strided, self._starts)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HeldBatches(list(self.batches())).__reduce__()
@@ -75,9 +79,20 @@ class MemorySource(Source):
             def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
                 return map(selection.apply, cut_roots(start, stop))
 
-        step = batch_rows(len(selection.names))
+        step = self._batch_rows(len(selection.names))
+        strided = (
+            self.strided(selection.roots) if request.takes_strides and cut is cut_roots else None
+        )
         for start in range(0, self.size, PARTITION_ROWS):
-            yield _Rows(cut, range(start, min(start + PARTITION_ROWS, self.size), step))
+            yield _Rows(cut, range(start, min(start + PARTITION_ROWS, self.size), step), strided)
+
+    def strided(self, columns: list[str]) -> Cutter | None:
+        """A reader that may mark columns with their strides, if that saves a copy."""
+        return None
+
+    def _batch_rows(self, columns: int) -> int:
+        """Rows that need no decoding go so fast that Python's cost for each batch would show."""
+        return batch_rows(columns) * (4 if columns <= _FEW_COLUMNS else 1)
 
 
 class ArrowSource(MemorySource):
@@ -177,6 +192,29 @@ class MatrixSource(ColumnsSource):
                 for name in columns
             ]
             return [record_batch(arrays, columns, rows)]
+
+        return cut
+
+    def strided(self, columns: list[str]) -> Cutter | None:
+        matrix, width = self._matrix, self._matrix.shape[1]
+        by_rows = type(matrix) is np.ndarray and matrix.flags.c_contiguous
+        response = self._response
+        if not by_rows or not matrix.dtype == getattr(response, "dtype", None) == np.float64:
+            return None
+        mark = {STRIDE_MARK: str(width).encode()}
+        fields = [
+            pa.field(name, pa.float64(), metadata=None if name == "y" else mark) for name in columns
+        ]
+        schema, flat = pa.schema(fields), matrix.ravel()
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            arrays = [
+                to_arrow(response[start:stop], name)
+                if name == "y"
+                else from_numpy(flat[start * width + int(name[1:]) :]).slice(0, stop - start)
+                for name in columns
+            ]
+            return [pa.RecordBatch.from_arrays(arrays, schema=schema)]
 
         return cut
 

@@ -45,12 +45,6 @@ class SmallBatches:
         self._headers: Any = None
         self._under_headers: Integers | None = None
 
-    @staticmethod
-    def suits(moments: Moments) -> bool:
-        rules = moments.layout.spec.rules
-        plain_rows = rules.weights is None and rules.where is None and not rules.ids
-        return plain_rows and not moments.slots.groups and moments.encoder.reads_in_place
-
     def add(self, data: Any) -> bool:
         if type(data) is tuple:
             if len(data) == 2 and self._add_matrix(data[0], data[1], self._pair):
