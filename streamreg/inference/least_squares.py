@@ -7,8 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.inference.columns import Columns
-from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, product
+from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, matmul, product
 from streamreg.kernels.compile import Floats, Mask
+from streamreg.kernels.workspace import padded
+
+_MANY_COLUMNS = 256  # from which Gram-Schmidt in double-double takes long enough to notice
+_MARGIN = 1e-4  # of each column's square, that the others must leave for float64 to factorize
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Solution:
 
 
 def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Solution:
+    if len(columns) >= _MANY_COLUMNS and (solution := _by_cholesky(geometry, columns, outcome)):
+        return solution
     both, count = columns + outcome, len(columns)
     left = geometry.residuals(both.directions, both.rounding, count)
     kept = left.squares[:count] > 0
@@ -86,3 +92,46 @@ def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Sol
         residual=left.directions[:, count:].copy(),
         sse=float(left.squares[count]),
     )
+
+
+def _by_cholesky(geometry: Geometry, columns: Columns, outcome: Columns) -> Solution | None:
+    """In float64 with one step of refinement in double-double, if that keeps twelve digits."""
+    from scipy import linalg
+
+    directions = (columns + outcome).directions
+    shifts = np.zeros(directions.shape[1])
+    if columns.terms[0] is None:  # The intercept takes up the origins.
+        shifts[1:], directions[0, 1:, 0] = directions[0, 1:, 0], 0.0
+    x, sums = directions[0, :-1], geometry.sums[0]
+    sizes = np.abs(x) @ np.sqrt(np.abs(sums.diagonal()))
+    if not (columns.rounding + np.abs(x) @ geometry.noise < _MARGIN**1.5 * sizes).all():
+        return None
+    gram = x @ sums @ x.T
+    try:
+        linalg.cholesky(gram - np.diag(_MARGIN * sizes**2), overwrite_a=True)
+    except linalg.LinAlgError:
+        return None
+    factor = linalg.cholesky(gram, lower=True, overwrite_a=True)
+    transform, _ = linalg.lapack.dtrtri(factor, lower=True)
+
+    def effects_on(direction: Floats) -> Floats:
+        shared = product(product(direction, geometry.sums), directions)[0, 0, : len(x)]
+        return transform @ shared  # type: ignore[no-any-return]
+
+    # The rough coefficients and their correction are the two parts of a double-double.
+    effects, shares = effects_on(directions[:, -1:]), np.zeros((2, 1, padded(len(shifts))))
+    shares[0, 0, : len(shifts)] = np.append(-effects @ transform, 1.0)
+    shares[1, 0, : len(x)] = -effects_on(matmul(shares, directions)) @ transform
+    coef = -shares[:, 0, : len(x)].sum(axis=0)
+    shares[1, 0, : len(x)] += shares[0, 0, : len(x)] + coef
+    shares[0, 0, : len(x)] = -coef
+    residual = matmul(shares, directions)
+    basis = np.stack([transform @ x, np.zeros_like(x)])
+    constants = np.zeros_like(shares)
+    constants[0, 0, : len(shifts)] = [-1.0, *shifts[1:]]
+    coef[0] = product(shares, constants)[0, 0, 0]
+    effects[0] += shifts[-1] * factor[0, 0]
+    transform[:, 0] -= transform @ shifts[:-1]
+    (sse,) = geometry.residuals(residual, outcome.rounding, 0).squares
+    kept, norms = np.ones(len(x), bool), np.ones(len(x))
+    return Solution(columns, kept, coef, basis, norms, effects, transform, residual, float(sse))

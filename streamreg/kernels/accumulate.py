@@ -14,13 +14,13 @@ from streamreg.kernels.conditioning import is_well_conditioned
 from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
 from streamreg.kernels.products import add_exact_products, add_products, inner
 from streamreg.kernels.tiles import GREATEST, LEAST, TILE_ROWS, TOTALS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import LANES, extremes, load, round_up, splat, store, where_less
+from streamreg.kernels.vectors import LANES, extremes, load, splat, store, where_less
 
 CHUNK_ROWS = 1 << 15
 LARGEST = 1e140  # beyond this, sums of squares could overflow
 FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
 _VERY_NEAR = 0.25  # standard deviations from the mean, for float64 sums
-_ROWS_PER_COLUMN = 3  # with fewer, a chunk is seldom well conditioned
+_ROWS_PER_COLUMN = 12  # with fewer, checking the conditioning costs more than it can save
 
 # Outcomes of `accumulate`.
 WELL_CONDITIONED, ILL_CONDITIONED, TOO_LARGE = range(3)
@@ -58,9 +58,8 @@ def accumulate(frame: Frame, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: b
     """
     columns, rows, pinned = len(frame.products), len(frame.keep), len(frame.cells) > 0
     origin, target = chunk.vectors[_ORIGIN], chunk.vectors[_TARGET]
-    step = max(CHUNK_ROWS, round_up(16 * columns, TILE_ROWS))
-    for start in range(0, rows, step):
-        stop = min(start + step, rows)
+    for start in range(0, rows, CHUNK_ROWS):
+        stop = min(start + CHUNK_ROWS, rows)
         may_round = not pinned and stop - start >= max(FEW_ROWS, _ROWS_PER_COLUMN * columns)
         exact = expect_ill or not may_round
         for j in range(columns):

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
 
+_TINY_BYTES = 256 << 10
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # A secret that was not percent-encoded may hold a slash.
 _CREDENTIALS = re.compile(r"(?<=://)[^/:@]*:(?!\d+/)[^@]*@")
@@ -108,8 +109,8 @@ class DataFile:
             return bytes(stream.read(size))
 
     def fetched(self) -> DataFile:
-        """The same file, downloaded in one request if it is remote."""
-        if self.store is None:
+        """The same file, read in one request if it is remote or tiny."""
+        if self.store is None and self.size > _TINY_BYTES:
             return self
         with reading(self.path), self.open() as stream:
             return replace(self, contents=stream.read_buffer())

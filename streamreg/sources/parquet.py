@@ -41,15 +41,15 @@ class Parquet(Format):
         projection = scan.projection(file, stored)
         text = [name for name in projection.roots if stored.field(name).type in _TEXT_TYPES]
         matches = matching_row_groups(opened, scan.request, projection.selection)
+        reusable = opened if file.contents is not None and not text else None
         most = partition_rows(len(projection.roots))
         for wanted, run in groupby(range(len(rows)), key=matches):
             for groups in bundles(run if wanted else (), lambda i: rows[i] / most):
                 first, last = starts[groups[0]], starts[groups[-1] + 1]
                 size = file.size * last // starts[-1] - file.size * first // starts[-1]
                 if filled := [index for index in groups if rows[index]]:
-                    yield _RowGroups(
-                        file, projection, text, filled, range(first, last), size, footer
-                    )
+                    span = range(first, last)
+                    yield _RowGroups(file, projection, text, filled, span, size, footer, reusable)
 
 
 @dataclass
@@ -61,9 +61,11 @@ class _RowGroups(Partition):
     rows: range
     size: int
     footer: pq.FileMetaData | None = field(repr=False)
+    opened: pq.ParquetFile | None = field(repr=False)
+    """A reader to use again: for a small file, opening one costs as much as reading it."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "footer": None}
+        return {**self.__dict__, "footer": None, "opened": None}
 
     @property
     def _columns(self) -> list[str]:
@@ -110,7 +112,7 @@ class _RowGroups(Partition):
     def _reader(self, **buffering: Any) -> Iterator[pq.ParquetFile]:
         with reading(self.file.path), self.file.open() as stream:
             footer = self.footer or _shared_footer(self.file)
-            yield pq.ParquetFile(
+            yield self.opened or pq.ParquetFile(
                 stream,
                 metadata=footer,
                 read_dictionary=self.text_columns,
@@ -139,6 +141,9 @@ class _RowGroups(Partition):
 
 
 def _open_footer(file: DataFile) -> pq.ParquetFile:
+    """Still open for reading if the file's contents are in memory."""
+    if file.contents is not None:
+        return pq.ParquetFile(file.open(), pre_buffer=False, page_checksum_verification=True)
     with file.open() as stream:
         return pq.ParquetFile(stream)
 

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 def batch_rows(columns: int) -> int:
     """The rows in a batch: a power of two, smaller when there are many columns.
 
-    It keeps several rows for each column, without which sums must all be taken exactly.
+    It keeps several rows for each column, to outweigh the cost of adding up their products.
     """
     affordable = BATCH_BYTES // (8 * max(columns, 1))
     most = BATCH_ROWS if columns <= _FEW_COLUMNS else BATCH_ROWS // 2
