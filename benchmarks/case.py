@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ class Data:
     spec: Spec
     files: int = 1
     suffix: str = ".parquet"
+    copies: int = field(default=1, repr=False)
+    """Of one file, which is much quicker than generating as many rows."""
 
     @property
     def formula(self) -> str:
@@ -58,11 +61,22 @@ class Data:
         digest = hashlib.sha256(repr(self).encode()).hexdigest()[:8]
         name = f"{type(self.spec).__name__.lower()}-{self.spec.rows}-{digest}"
         path = folder / (name + self.suffix)
+        if self.copies > 1:
+            path = folder / f"{name}-x{self.copies}"
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=folder) as unfinished:
-                self.spec.write(Path(unfinished, path.name), files=self.files).rename(path)
+                self._write(Path(unfinished, path.name), folder).rename(path)
             pa.default_memory_pool().release_unused()
             os.sync()  # Writing back would slow the first contender.
+        return path
+
+    def _write(self, path: Path, folder: Path) -> Path:
+        if self.copies == 1:
+            return self.spec.write(path, files=self.files)
+        original = replace(self, copies=1)._stored(folder)
+        path.mkdir()
+        for index in range(self.copies):
+            shutil.copyfile(original, path / f"part-{index}{self.suffix}")
         return path
 
 

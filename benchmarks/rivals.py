@@ -24,6 +24,7 @@ IMPORT_FLOOR = Entry(targets.FLOOR, ours.python).using(
 TUNED = Entry("tuned loop", by_hand.tuned_loop, variants=_each(mapped=BOTH, tile=[8192, 65536]))
 PLAIN = Entry("plain loop", by_hand.plain_loop)
 NUMPY_UPDATE = Entry("NumPy", by_hand.update)
+NUMPY_BY_NAME = Entry("NumPy by column", by_hand.update)
 
 POLARS = Entry("Polars", engines.polars_sums, variants=_each(pushdown=BOTH))
 POLARS_SINK = Entry(

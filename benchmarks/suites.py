@@ -33,7 +33,7 @@ CSV = replace(DENSE.but(rows=10_000_000), suffix=".csv")
 FILES_1K = replace(DENSE.but(rows=100_000), files=1_000)
 FILES_10K = replace(DENSE.but(rows=1_000_000), files=10_000)
 # A row of dense takes 88 bytes, so this is a quarter more than memory.
-BEYOND_MEMORY = replace(DENSE.but(rows=round(MEMORY_BYTES * 1.25 / 88)), files=16)
+BEYOND_MEMORY = replace(DENSE, copies=round(MEMORY_BYTES * 1.25 / 88 / DENSE.spec.rows))
 
 CORRELATED: dict[str, Any] = {"correlation": 0.5, "mean": 100.0}
 COLLINEAR: dict[str, Any] = {"collinearity": 1 - 1e-12}
@@ -66,9 +66,9 @@ def wide(name: str, data: Data) -> Case:
     return Case(name, data, [us(), FLOOR, TUNED, *libraries], targets)
 
 
-def flat_memory(name: str, data: Data, mb: int) -> Case:
+def flat_memory(name: str, data: Data, mb: int, copied: bool = False) -> Case:
     rows = data.spec.rows
-    more = us("10x rows", data=data.but(rows=10 * rows))
+    more = us("10x rows", data=replace(data, copies=10) if copied else data.but(rows=10 * rows))
     one_group = us("one row group", data=data.but(row_group_size=rows))
     targets = [memory(mb, entry.name) for entry in (more, one_group)]
     targets += [memory_within(FLAT, US, entry.name) for entry in (more, one_group)]
@@ -86,6 +86,8 @@ def costs(name: str, data: Data, limits: Sequence[tuple[Entry, float]], mb: int)
 def small_batches(form: str) -> Case:
     entries = [us("", ours.update), rivals.NUMPY_UPDATE, rivals.SCIKIT_LEARN_SGD, rivals.RIVER]
     entries = [entry.using(form=form, size=100) for entry in entries]
+    if form == "pandas":
+        entries.append(rivals.NUMPY_BY_NAME.using(form="pandas columns", size=100))
     data = DENSE.but(rows=100_000)
     return Case(f"batches-{form}", data, entries, [beats(1, entries[1:])], per_rows=100)
 
@@ -147,7 +149,7 @@ SUITES: dict[str, list[Case]] = {
     ],
     "memory": [
         flat_memory("dense-memory", DENSE, 400),
-        flat_memory("wide-memory", WIDE, 600),
+        flat_memory("wide-memory", WIDE, 600, copied=True),
         flat_memory("trips-memory", TRIPS, 400),
     ],
     "larger-than-memory": [

@@ -108,6 +108,8 @@ def _stack(batch: Any, form: str) -> Floats:
         batch = [column.to_numpy() for column in batch.columns]
     elif form == "pandas":
         batch = [batch.to_numpy()]
+    elif form == "pandas columns":
+        batch = [batch[name].to_numpy() for name in batch.columns]
     return np.column_stack([np.ones(len(batch[0])), *batch])
 
 

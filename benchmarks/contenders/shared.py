@@ -46,7 +46,7 @@ def load_batches(job: Job, form: str, size: int) -> list[Any]:
         x, y = load(job, form)
         return [(x[i : i + size], y[i : i + size]) for i in range(0, len(y), size)]
     batches = load(job, "arrow").to_batches(size)
-    return [batch.to_pandas() if form == "pandas" else batch for batch in batches]
+    return [batch.to_pandas() if "pandas" in form else batch for batch in batches]
 
 
 def read_pandas(job: Job) -> Any:
