@@ -16,7 +16,7 @@ def judge(case: Case, rows: list[Row]) -> list[Verdict]:
 
 def report(case: Case, rows: list[Row], scale: float) -> str:
     data = case.data.scaled(scale)
-    about = f"`{case.formula or data.formula}` on {data.spec.rows:,} rows"
+    about = f"`{case.formula or data.formula}` on {data.spec.rows * data.copies:,} rows"
     if case.per_rows:
         about += f"; times are for each {case.per_rows:,} rows"
     parts = [f"### {case.name}", about + ".", _timings(case, rows)]
