@@ -8,6 +8,7 @@ from streamreg.errors import ModelError
 from streamreg.formula import parse_hypotheses
 from streamreg.inference.distributions import f_pvalue, ratio, t_pvalue
 from streamreg.inference.estimates import Estimates, wald_statistic
+from streamreg.kernels.compile import Floats
 
 _REDUNDANT = 1e-10
 
@@ -38,20 +39,39 @@ def t_test(fit: Estimates, term: str, value: float, alternative: str) -> TestRes
 
 def wald(fit: Estimates, hypotheses: str) -> TestResult:
     equations = parse_hypotheses(hypotheses, fit.names)
-    restrictions = np.zeros((len(equations), len(fit.names)))
+    solution, meat = fit._solution, fit._covariance.meat
+    system = np.zeros((len(equations), len(fit.names) + 1))
+    restrictions, values = system[:, :-1], system[:, -1]
+    values[:] = [value for _, value in equations]
     for row, (multipliers, _) in zip(restrictions, equations, strict=True):
         for term, multiplier in multipliers.items():
             if term in fit.aliased:
                 raise ModelError(f"Cannot test {term}: it is collinear with earlier terms.")
             row[fit._index(term)] = multiplier
-    lengths = np.linalg.norm(restrictions, axis=1, keepdims=True)
-    if np.linalg.matrix_rank(ratio(restrictions, lengths), _REDUNDANT) < len(equations):
+    if not _eliminate(system, np.abs(solution.transform).max(axis=0, initial=0)):
         raise ModelError(f"Some of {hypotheses!r} follow from the others, or contradict them.")
 
-    solution, meat = fit._solution, fit._covariance.meat
-    gaps = restrictions @ solution.coef - [value for _, value in equations]
+    gaps = restrictions @ solution.coef - values
     # An orthonormal basis for the restrictions avoids squaring their condition number.
     axes, triangle = np.linalg.qr(solution.transform @ restrictions.T)
     effects = ratio(np.linalg.solve(triangle.T, gaps), fit.sigma)
     statistic = wald_statistic(effects, None if meat is None else axes.T @ meat @ axes)
     return f_test(f"Wald test of {hypotheses}", statistic, len(equations), fit.df_tests)
+
+
+def _eliminate(system: Floats, spreads: Floats) -> bool:
+    """Gaussian elimination in place. False if an equation is left with no term.
+
+    The units of the terms cannot matter: a multiplier vanishes only by cancellation, and pivots
+    are weighed by the spread of their coefficients.
+    """
+    for index, row in enumerate(system):
+        if not row[:-1].any():
+            return False
+        pivot = np.argmax(np.abs(row[:-1]) * spreads)
+        later = index + 1 + np.flatnonzero(system[index + 1 :, pivot])
+        removed = np.outer(system[later, pivot] / row[pivot], row)
+        left = system[later] - removed
+        left[:, :-1] *= np.abs(left[:, :-1]) > _REDUNDANT * np.abs(removed[:, :-1])
+        system[later] = left
+    return True

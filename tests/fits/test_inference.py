@@ -119,3 +119,12 @@ def test_a_response_that_is_also_in_a_term():
     fit = sr.ols("y ~ x + x:y", DATA)
     x, y = DATA["x"].to_numpy(), DATA["y"].to_numpy()
     assert_close(fit.predict(DATA)["fitted"], fit.coef @ [np.ones(len(x)), x, x * y])
+
+
+def test_wald_does_not_depend_on_the_size_of_multipliers():
+    expected = smf.ols("y ~ x", COMPLETE.to_pandas()).fit().f_test("Intercept = 0, x = 0")
+    fit = sr.ols("y ~ x", COMPLETE)
+    for text in ("Intercept + 1000000000000*x = 0, x = 0", "x = 0, Intercept + 1e12*x = 0"):
+        assert_close(fit.wald(text).statistic, expected.fvalue)
+    with pytest.raises(sr.StreamregError, match="follow from"):
+        fit.wald("0.1*Intercept + 0.3*x = 0, Intercept + 3*x = 0")
