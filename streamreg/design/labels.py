@@ -1,6 +1,7 @@
 """Category levels and ids, in forms that compare by value whatever type a file gave them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,16 @@ def canonical(labels: pa.Array, name: str) -> pa.Array:
     if types.is_integer(stored) and not types.is_uint64(stored):
         return labels.cast(pa.int64())
     return labels
+
+
+def python_levels(labels: pa.Array) -> list[Any]:
+    """Python's clock stops at microseconds, so finer times are text and finer spans integers."""
+    if getattr(labels.type, "unit", None) == "ns":
+        nanoseconds = labels.view(pa.int64())
+        if (view(nanoseconds, np.int64) % 1000).any():
+            labels = nanoseconds if pa.types.is_duration(labels.type) else labels.cast(pa.string())
+    levels: list[Any] = labels.to_pylist()
+    return levels
 
 
 def keys_of(columns: Sequence[pa.Array]) -> Integers:

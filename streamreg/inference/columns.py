@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamreg.design.labels import python_levels
 from streamreg.design.layout import (
     MAX_TERMS,
     Product,
@@ -167,7 +168,7 @@ class Catalogue:
     def _cells(self) -> list[dict[Factor, list[Any]]]:
         """By grouping and factor, the level of each cell."""
         return [
-            {f: v.to_pylist() for f, v in zip(grouping.factors, groups.values, strict=True)}
+            {f: python_levels(v) for f, v in zip(grouping.factors, groups.values, strict=True)}
             for grouping, groups in zip(
                 self._layout.groupings, self._moments.slots.groups, strict=False
             )

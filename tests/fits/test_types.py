@@ -102,3 +102,10 @@ def test_the_unit_of_time_is_stated_and_may_differ_between_batches():
     fit = updated("y ~ t", batches).finalize()
     assert_same_fit(fit, sr.ols("y ~ t", {"t": 1_700_000_000 + X, "y": Y}))
     assert "seconds since 1970" in fit.summary()
+
+
+@pytest.mark.parametrize("kind", [pa.time64("ns"), pa.timestamp("ns"), pa.duration("ns")])
+def test_levels_a_nanosecond_apart_stay_distinct(kind):
+    levels = pa.array([1000, 999, 998] * 2).cast(kind)
+    fit = sr.ols("y ~ C(t)", {"t": levels, "y": [7.0, 3.0, 0.0, 9.0, 5.0, 2.0]})
+    assert fit.coef == pytest.approx([1, 3, 7])
