@@ -43,9 +43,13 @@ def estimated_effects(fit: Estimates) -> dict[str, pa.Table]:
     return {
         "^".join(names[place]): tables[place]
         .take(from_numpy(order))
-        .append_column("effect", from_numpy(values[place][order]))
+        .append_column(_unused("effect", names[place]), from_numpy(values[place][order]))
         for place, order in orders.items()
     }
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
 
 
 def _sorted_rows(table: pa.Table) -> Integers:

@@ -171,3 +171,9 @@ def test_rows_without_a_cluster_leave_both_passes():
 def test_what_is_not_built_is_refused_by_name(call, words):
     with pytest.raises(sr.StreamregError, match=words):
         call()
+
+
+def test_a_column_named_effect_keeps_its_levels():
+    data = {"effect": ["a", "a", "b", "b"], "y": [1.0, 3.0, 5.0, 9.0]}
+    table = sr.ols("y ~ 1 | effect", data).fixed_effects()["effect"]
+    assert table.to_pydict() == {"effect": ["a", "b"], "effect_": [2.0, 7.0]}
