@@ -18,6 +18,7 @@ from streamreg.statistics.group_table import GroupTable
 from streamreg.statistics.nesting import Nesting
 
 _CLUSTERS_AT_ONCE = 1 << 14
+_ROUNDING = 1e-10  # of the largest eigenvalue
 
 
 class MissingIds(Exception):
@@ -90,9 +91,12 @@ class Clustered(Meat):
                 scores = table.rows[start : min(start + _CLUSTERS_AT_ONCE, count)] @ axes
                 meat += sign * clusters / (clusters - 1) * (scores.T @ scores)
         meat *= (fit.nobs - 1) / (fit.df_resid + self._nested_parameters(fit))
-        meat = _without_negative_variances(meat, fit) if len(columns) > 1 else meat
+        repaired = False
+        if len(columns) > 1 and len(meat) and (variances := np.linalg.eigvalsh(meat))[0] < 0:
+            meat = _without_negative_variances(meat, fit)
+            repaired = bool(variances[0] < -_ROUNDING * variances[-1])
         ways = (f"{name} ({count:,})" for name, count in zip(columns, counts, strict=False))
-        return Covariance(f"clustered by {' and '.join(ways)}", meat, fewest - 1)
+        return Covariance(f"clustered by {' and '.join(ways)}", meat, fewest - 1, repaired)
 
     def _nested_parameters(self, fit: Estimates) -> int:
         """An effect within the clusters costs no degrees of freedom, as in fixest and reghdfe."""
@@ -103,8 +107,6 @@ class Clustered(Meat):
 
 def _without_negative_variances(meat: Floats, fit: Estimates) -> Floats:
     """Cameron, Gelbach and Miller's repair, made to the coefficients' covariance as in fixest."""
-    if not len(meat) or np.linalg.eigvalsh(meat)[0] >= 0:
-        return meat
     transform = fit._solution.transform[:, fit._solution.kept]
     variances, axes = np.linalg.eigh(transform.T @ meat @ transform)
     repair = np.linalg.solve(transform.T, axes * np.sqrt(np.maximum(-variances, 0)))

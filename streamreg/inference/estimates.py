@@ -12,7 +12,8 @@ import numpy as np
 from streamreg.design.layout import sorted_factors
 from streamreg.errors import DataError, unknown_name
 from streamreg.inference.distributions import f_pvalue, ratio, t_critical, t_pvalue
-from streamreg.inference.solution import Problem, Solution
+from streamreg.inference.least_squares import Solution
+from streamreg.inference.solution import Problem
 from streamreg.kernels.compile import Floats
 
 _SINGULAR = 1e-12
@@ -35,6 +36,8 @@ class Covariance:
     """The covariance of the solution's effects, in units of σ². None stands for the identity."""
     df: int | None = None
     """The degrees of freedom of tests, where they are not the residual ones."""
+    repaired: bool = False
+    """Whether negative eigenvalues, beyond rounding, were set to zero."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

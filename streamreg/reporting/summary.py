@@ -97,6 +97,8 @@ def _notes(fit: Estimates) -> Iterator[str]:
     moments = fit._problem.moments
     counts = moments.counts
     yield f"Standard errors: {fit.vcov_type}."
+    if fit._covariance.repaired:
+        yield "The two-way covariance had negative eigenvalues, which were set to zero."
     if fit.n_levels:
         effects = ", ".join(f"{name} ({count:,})" for name, count in fit.n_levels.items())
         yield f"Fixed effects: {effects}. Singleton rows left out: {fit.n_singletons:,}."

@@ -42,6 +42,7 @@ def test_against_fixest(case, parts):
             fit = fit_of(case, data, vcov=CHOICES[name])
             assert_close(estimable(fit, fit.stderr), expected["stderr"])
             assert_close(estimable(fit, fit.pvalue), expected["p"], 1e-8)
+            assert ("negative eigenvalues" in fit.summary()) == expected["repaired"]
 
 
 def test_petersen(reference):
