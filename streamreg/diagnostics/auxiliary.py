@@ -12,8 +12,8 @@ import numpy as np
 from streamreg.diagnostics.plan import Plan, Sample
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.geometry import Geometry
+from streamreg.inference.least_squares import least_squares
 from streamreg.inference.rows import RowModel
-from streamreg.inference.solution import least_squares
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.residuals import add_curvature, add_powers
 from streamreg.statistics.products import Products

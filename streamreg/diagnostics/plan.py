@@ -10,9 +10,9 @@ import numpy as np
 
 from streamreg.formula import Factor
 from streamreg.inference.estimates import Estimates
+from streamreg.inference.least_squares import least_squares
 from streamreg.inference.row_results import interval_bounds
 from streamreg.inference.rows import RowBlock
-from streamreg.inference.solution import least_squares
 from streamreg.kernels.compile import Floats
 
 

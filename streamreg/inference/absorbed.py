@@ -64,7 +64,8 @@ def absorb_one(moments: Moments) -> Absorbed:
         alone &= weights < 1.5
         gone = Counts(observations=-float(np.round(weights[alone], 12).sum()))
     else:
-        gone = Counts(observations=-int(alone.sum()), log_weights=-np.log(weights[alone]).sum())
+        log_weights = float(np.log(weights[alone]).sum())
+        gone = Counts(observations=-int(alone.sum()), log_weights=-log_weights)
     return Absorbed(
         within=within_one(moments, effect),
         total=Geometry.of(without_levels(moments.symmetric(), effect, alone)),

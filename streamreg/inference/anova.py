@@ -11,7 +11,7 @@ from streamreg.errors import ModelError
 from streamreg.formula import Term
 from streamreg.inference.distributions import f_pvalue, ratio
 from streamreg.inference.estimates import Estimates
-from streamreg.inference.solution import Solution, least_squares
+from streamreg.inference.least_squares import Solution, least_squares
 from streamreg.inference.support import require_plain
 from streamreg.inference.tables import table_of
 

@@ -14,8 +14,6 @@ from streamreg.inference.instruments import two_stage
 from streamreg.inference.least_squares import Solution, least_squares
 from streamreg.statistics.moments import Counts, Moments
 
-__all__ = ["Problem", "Solution", "least_squares", "no_usable_rows"]
-
 
 @dataclass(frozen=True)
 class Problem:
