@@ -30,6 +30,8 @@ class Absorbed:
     """False for a level that has only singletons: rows alone in a level, which fit exactly."""
     components: Sequence[tuple[int, int, Codes, Codes]] = ()
     """For pairs of effects, a label for each level of both. Only levels with one label compare."""
+    slack: Sequence[Floats] = ()
+    """With three or more, a random change to the effects that changes no fitted value."""
 
     @property
     def levels(self) -> list[int]:

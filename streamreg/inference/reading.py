@@ -23,6 +23,8 @@ from streamreg.sources import Batch
 from streamreg.statistics.moments import too_large
 from streamreg.statistics.products import Products, dense_slots
 
+_IDENTIFIED = 1e-3  # of slack near 1: a sum of effects that it moves less than this is known
+
 
 class Operands(NamedTuple):
     """The first arguments of the kernels in `kernels.rows`."""
@@ -112,4 +114,12 @@ class Reader:
                 raise DataError(
                     f"No chain of fitted rows connects the {names} of "
                     f"{encoded.start.describe(int(apart.argmax()))}, so their sum is unknown."
+                )
+        if slack := self.absorbed.slack:
+            change = sum(each[codes] for each, codes in zip(slack, levels, strict=True))
+            if (unknown := encoded.keep & (np.abs(change) > _IDENTIFIED)).any():
+                raise DataError(
+                    "The fitted rows do not determine the sum of the fixed effects of "
+                    f"{encoded.start.describe(int(unknown.argmax()))}: in them, some effects "
+                    "follow from the others."
                 )

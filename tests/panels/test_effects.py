@@ -177,3 +177,18 @@ def test_a_column_named_effect_keeps_its_levels():
     data = {"effect": ["a", "a", "b", "b"], "y": [1.0, 3.0, 5.0, 9.0]}
     table = sr.ols("y ~ 1 | effect", data).fixed_effects()["effect"]
     assert table.to_pydict() == {"effect": ["a", "b"], "effect_": [2.0, 7.0]}
+
+
+def test_three_effects_predict_only_the_sums_that_the_rows_determine():
+    """Age is year less cohort, so a trend can move among the three though all are connected."""
+    rng = np.random.default_rng(2)
+    cohort, year = rng.integers(0, 8, (2, 600))
+    data = pd.DataFrame({"cohort": cohort, "year": year, "age": year - cohort})
+    data["x"], data["y"] = rng.normal(size=(2, 600))
+    unseen = (cohort == 3) & (year == 4)
+    fit = sr.ols("y ~ x | cohort + year + age", data[~unseen])
+    dummies = np.column_stack([data.x, *(pd.get_dummies(data[n]) for n in data.columns[:3])])
+    expected = dummies @ np.linalg.lstsq(dummies[~unseen], data.y[~unseen], rcond=1e-10)[0]
+    assert_allclose(fit.predict(data)["fitted"], expected, atol=1e-8)
+    with pytest.raises(sr.StreamregError, match="do not determine the sum"):
+        fit.predict(data.assign(age=0)).to_arrow()

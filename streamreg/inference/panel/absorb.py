@@ -9,7 +9,7 @@ from streamreg.inference.absorbed import Absorbed, within_one
 from streamreg.inference.geometry import Geometry
 from streamreg.inference.panel import graph
 from streamreg.inference.panel.codes import CodeFile
-from streamreg.inference.panel.equations import FIRST, LATER, TOLERANCE, Equations
+from streamreg.inference.panel.equations import ALL, FIRST, LATER, TOLERANCE, Equations
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.panel import WIDTH
 from streamreg.statistics.moments import Moments
@@ -33,7 +33,11 @@ def absorb_several(moments: Moments, codes: CodeFile) -> Absorbed:
     whole, left = (np.abs(each.sums[0].diagonal()[1:slots]) for each in (total, within))
     norms = np.sqrt(np.maximum(left, _MARGIN * whole))
     scales = np.ldexp(1.0, np.frexp(norms)[1])
-    values = np.zeros((len(weights), -(-len(norms) // WIDTH) * WIDTH))
+    probed = len(effects) > 2  # With two, the connected sets tell which sums are identified.
+    values = np.zeros((len(weights), -(-(len(norms) + probed) // WIDTH) * WIDTH))
+    if probed:
+        probe, unit = _random_effects(first, len(weights)), np.sqrt(weights[:first].sum())
+        values[:, len(norms)] = codes.sweep(LATER, ALL, probe)[:, 0] / unit
     np.concatenate([effect.sums[:, 1:] / scales for effect in effects], out=values[:, : len(norms)])
     values[:first] /= weights[:first, None]
     right = values[first:] - codes.sweep(FIRST, LATER, values)[first:]
@@ -59,7 +63,8 @@ def absorb_several(moments: Moments, codes: CodeFile) -> Absorbed:
     ]
     in_order = [spans[order.index(index)] for index in range(len(order))]
     by_effect = [solved[span] for span in in_order], [alive[span] for span in in_order]
-    return Absorbed(within, total, moments.counts, *by_effect, components)
+    slack = [values[s, len(norms)] * unit - probe[s, 0] for s in in_order] if probed else []
+    return Absorbed(within, total, moments.counts, *by_effect, components, slack)
 
 
 def needs_another_pass(absorbed: Absorbed, columns: Floats) -> bool:
@@ -74,6 +79,13 @@ def needs_another_pass(absorbed: Absorbed, columns: Floats) -> bool:
     except np.linalg.LinAlgError:
         return True
     return False
+
+
+def _random_effects(first: int, levels: int) -> Floats:
+    """In column 0, for the later effects. Solving for them misses what the rows leave open."""
+    effects = np.zeros((levels, WIDTH))
+    effects[first:, 0] = np.random.default_rng(0).standard_normal(levels - first)
+    return effects
 
 
 def _solve(
