@@ -30,6 +30,8 @@ class Absorbed:
     """False for a level that has only singletons: rows alone in a level, which fit exactly."""
     components: Sequence[tuple[int, int, Codes, Codes]] = ()
     """For pairs of effects, a label for each level of both. Only levels with one label compare."""
+    slack: Sequence[Floats] = ()
+    """With three or more, a random change to the effects that changes no fitted value."""
 
     @property
     def levels(self) -> list[int]:
@@ -64,7 +66,8 @@ def absorb_one(moments: Moments) -> Absorbed:
         alone &= weights < 1.5
         gone = Counts(observations=-float(np.round(weights[alone], 12).sum()))
     else:
-        gone = Counts(observations=-int(alone.sum()), log_weights=-np.log(weights[alone]).sum())
+        log_weights = float(np.log(weights[alone]).sum())
+        gone = Counts(observations=-int(alone.sum()), log_weights=-log_weights)
     return Absorbed(
         within=within_one(moments, effect),
         total=Geometry.of(without_levels(moments.symmetric(), effect, alone)),
