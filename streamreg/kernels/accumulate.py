@@ -157,7 +157,7 @@ def _sum_chunk(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, ex
         if not exact:
             totals = load(chunk.lanes[j], TOTALS), load(chunk.lanes[j], _TOTALS_LOW)
             dd.put(chunk.sums, j, 0, dd.sum_lanes(totals[0], totals[1]))
-    return largest <= LARGEST and largest * np.sqrt(chunk.sums[0, 0, 0]) < LARGEST * 1e4  # type: ignore[no-any-return]
+    return largest <= LARGEST and largest * np.sqrt(chunk.sums[0, 0, 0]) < LARGEST * 1e4
 
 
 @inline

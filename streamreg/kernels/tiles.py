@@ -93,7 +93,7 @@ def load_tile(
     keep = frame.keep[start:]
     for r in range(count):
         keep[r] = roots[r] != 0
-    return exact and check != 0  # type: ignore[no-any-return]
+    return exact and check != 0
 
 
 @helper
