@@ -7,14 +7,14 @@ a task must leave its inputs as they were.
 import copy
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from streamreg.execution.executors import unusable, work_on
 from streamreg.execution.progress import Progress
 from streamreg.execution.reducer import AnyReducer, Reduce
-from streamreg.execution.threads import Result, Work
+from streamreg.execution.threads import Work
 from streamreg.sources import DaskPartition, Partition, Source
 from streamreg.sources.dask_frames import DaskSource
 
@@ -34,24 +34,35 @@ def client_of(source: Source) -> Any:
     return None
 
 
-def worker_threads(client: Any) -> int:
+def _require_running(client: Any) -> None:
     if client.status != "running":
         raise unusable(f"the Dask client is {client.status}")
+
+
+def worker_threads(client: Any) -> int:
+    _require_running(client)
     return max(sum(client.nthreads().values()), 1)
 
 
-def submit(client: Any, work: Work[Result], partition: Partition) -> Any:
-    if isinstance(partition, DaskPartition):
-        frame = client.compute(partition.delayed)
-        return client.submit(_work_on_frame, _Opaque(work, partition.batches_of), frame, pure=False)
-    return client.submit(_work_on_partition, _Opaque(work, partition), pure=False)
+def submitter(client: Any, work: Work[Any]) -> Callable[[Partition], Any]:
+    """A function that submits `work` on a partition. The work, which may be large, is sent once."""
+    _require_running(client)
+    shared = client.submit(_unwrapped, _Opaque(work), pure=False)
+
+    def submit(partition: Partition) -> Any:
+        if isinstance(partition, DaskPartition):
+            frame, reader = client.compute(partition.delayed), _Opaque(partition.batches_of)
+            return client.submit(_work_on_frame, shared, reader, frame, pure=False)
+        return client.submit(_work_on_partition, shared, _Opaque(partition), pure=False)
+
+    return submit
 
 
 def merge_in_tree(
     client: Any, template: AnyReducer, partitions: Iterator[Partition], progress: Progress
 ) -> list[AnyReducer]:
     """The summary of all the partitions, or nothing if there are none."""
-    work, ahead = Reduce(template), _TASKS_PER_THREAD * worker_threads(client)
+    ahead, submit = _TASKS_PER_THREAD * worker_threads(client), submitter(client, Reduce(template))
     running: deque[tuple[int, Any]] = deque()
     # Unmerged summaries in row order, each with its height in the tree.
     stack: list[tuple[int, Any]] = []
@@ -64,7 +75,7 @@ def merge_in_tree(
 
     try:
         for partition in partitions:
-            stack.append((0, submit(client, work, partition)))
+            stack.append((0, submit(partition)))
             running.append((partition.size, stack[-1][1]))
             while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
                 stack[-_FAN_IN:] = [(stack[-1][0] + 1, _submit_merge(client, stack[-_FAN_IN:]))]
@@ -78,6 +89,7 @@ def merge_in_tree(
         # Dask drops a task when its future goes, and a traceback would keep these.
         running.clear()
         stack.clear()
+        del submit
 
 
 def _submit_merge(client: Any, entries: list[tuple[int, Any]]) -> Any:
@@ -85,19 +97,22 @@ def _submit_merge(client: Any, entries: list[tuple[int, Any]]) -> Any:
 
 
 class _Opaque:
-    """Arguments that Dask should pass on without searching them for its own objects."""
+    """An argument that Dask should pass on without searching it for its own objects."""
 
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-
-def _work_on_partition(task: _Opaque) -> list[Any]:
-    return work_on(*task.arguments)
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
-def _work_on_frame(task: _Opaque, frame: Any) -> list[Any]:
-    work, batches_of = task.arguments
-    return list(work(batches_of(frame)))
+def _unwrapped(work: _Opaque) -> Any:
+    return work.value
+
+
+def _work_on_partition(work: Work[Any], partition: _Opaque) -> list[Any]:
+    return work_on(work, partition.value)
+
+
+def _work_on_frame(work: Work[Any], batches_of: _Opaque, frame: Any) -> list[Any]:
+    return list(work(batches_of.value(frame)))
 
 
 def _merged(results: Sequence[list[AnyReducer]]) -> list[AnyReducer]:

@@ -9,8 +9,6 @@ from streamreg.execution.progress import Progress
 from streamreg.execution.threads import Result, Work
 from streamreg.sources import Partition
 
-Submit = Callable[[Work[Result], Partition], "Future[list[Result]]"]
-
 
 def work_on(work: Work[Result], partition: Partition) -> list[Result]:
     return list(work(partition.batches()))
@@ -33,8 +31,7 @@ def submit_to(executor: Executor, work: Work[Result], partition: Partition) -> F
 
 
 def submitted_in_order(
-    submit: Submit[Result],
-    work: Work[Result],
+    submit: Callable[[Partition], Future[list[Result]]],
     partitions: Iterator[Partition],
     workers: int,
     progress: Progress,
@@ -50,7 +47,7 @@ def submitted_in_order(
 
     try:
         for partition in partitions:
-            started.append((partition.size, submit(work, partition)))
+            started.append((partition.size, submit(partition)))
             if len(started) > 2 * workers:
                 yield from collect()
         while started:

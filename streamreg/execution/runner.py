@@ -78,8 +78,11 @@ class Runner:
     ) -> Generator[Result, None, None]:
         if self.executor is None:
             return in_order(work, partitions, self.workers, progress)
-        submit = partial(dask.submit if dask.is_client(self.executor) else submit_to, self.executor)
-        return submitted_in_order(submit, work, partitions, self.workers, progress)
+        if dask.is_client(self.executor):
+            submit = dask.submitter(self.executor, work)
+        else:
+            submit = partial(submit_to, self.executor, work)
+        return submitted_in_order(submit, partitions, self.workers, progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An executor belongs to this process.
