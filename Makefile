@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: .venv/core.installed data/demo.parquet
 	$(BIN)/streamreg fit "fare ~ dist + mins + pax + C(pay)" data/demo.parquet \
@@ -9,6 +9,14 @@ demo: .venv/core.installed data/demo.parquet
 
 test: .venv/test.installed
 	$(BIN)/pytest $(ARGS)
+
+# Pins each lower bound in pyproject.toml. Old matplotlib warns under pyparsing 3.3 and later.
+test-lowest:
+	python3.11 -m venv build/lowest
+	sed -nE '/setuptools/d; s/.*"([a-z-]+)[][a-z]*>=([0-9.]+)".*/\1==\2/p' pyproject.toml \
+		> build/lowest/pins.txt
+	build/lowest/bin/pip install --quiet -c build/lowest/pins.txt -e ".[test]" "pyparsing<3.3"
+	build/lowest/bin/pytest $(ARGS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check
