@@ -103,9 +103,9 @@ def test_a_light_first_row_far_away_costs_no_digits(light):
 
 
 def test_an_ill_conditioned_polynomial_is_recovered():
-    x = np.tile(np.arange(21), 50)  # Some builds of NumPy round powers of whole floats.
+    x = np.tile(np.arange(21.0), 50)
     g = np.repeat(np.arange(1, 51), 21)
-    data = {"g": g, "x": 1.0 * x, "y": 1.0 * g * sum(x**power for power in range(6))}
+    data = {"g": g, "x": x, "y": g * sum(x**power for power in range(6))}
     table = table_of("y ~ x + I(x**2) + I(x**3) + I(x**4) + I(x**5)", data, "g")
     assert_allclose(table.estimate, table.g, rtol=1e-14)
 
