@@ -41,14 +41,14 @@ class Diagnostics(Results):
 
     def plot(self) -> Figure:
         """A matplotlib figure. It shows in a notebook; elsewhere use its `savefig`."""
-        _require_matplotlib()
+        require_matplotlib()
         from streamreg.reporting.figures import overview
 
         return overview(self)
 
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML page with the fit's summary, the findings and the plots."""
-        _require_matplotlib()
+        require_matplotlib()
         from streamreg.reporting.report import page
 
         require_not_input(path, self._files)
@@ -68,6 +68,6 @@ def diagnose(fit: Estimates, source: Source, runner: Runner) -> Diagnostics:
     return Diagnostics(**vars(results_of(fit, survey)), _files=files)
 
 
-def _require_matplotlib() -> None:
+def require_matplotlib() -> None:
     if find_spec("matplotlib") is None:
         raise MissingExtraError("plot")

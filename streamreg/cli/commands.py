@@ -36,7 +36,10 @@ def fit(options: Namespace) -> None:
     if options.save:
         require_one_pass(outline, "A saved state")
     if options.report:
+        from streamreg.api.diagnostics import require_matplotlib
+
         require_plain(outline, "A report")
+        require_matplotlib()
     source = _source(options)
     _check_outputs(source, options.residuals, options.report, options.save)
     if (options.keep or options.residual_columns) and not options.residuals:

@@ -29,6 +29,8 @@ class Influence:
         self._top = Largest[_Row](_LISTED)
         self.pinned = 0
         """Rows of leverage 1, which have no Cook's distance."""
+        self.most_leverage = 0.0
+        """Among the other rows."""
 
     def update(self, block: RowBlock) -> None:
         def describe(rows: Integers) -> list[_Row]:
@@ -38,10 +40,15 @@ class Influence:
 
         self._top.update(cooks_distance(block), describe)
         self.pinned += int(np.count_nonzero(block.leverage == 1))
+        greatest = np.fmax.reduce(block.leverage, initial=0.0)
+        if greatest == 1:
+            greatest = block.leverage.max(initial=0.0, where=block.leverage < 1)
+        self.most_leverage = max(self.most_leverage, float(greatest))
 
     def merge(self, later: Influence) -> None:
         self._top.merge(later._top)
         self.pinned += later.pinned
+        self.most_leverage = max(self.most_leverage, later.most_leverage)
 
     def table(self) -> pa.Table:
         """Some sources must count the rows before a position, so only these are asked for."""

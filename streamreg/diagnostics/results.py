@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamreg.diagnostics.assumptions import check_assumptions
 from streamreg.diagnostics.findings import Check, Finding, Verdict
+from streamreg.diagnostics.influence import Influence
 from streamreg.diagnostics.pictures import Pictures, pictures_of
 from streamreg.diagnostics.survey import Survey
 from streamreg.inference.association import variance_inflation
@@ -22,6 +23,8 @@ from streamreg.statistics.series import LAGS
 # From where each is worth a word, and from where it matters.
 _INFLATION, _DISTANCE = (5, 10), (0.5, 1)
 _GROSS = 6  # a standardized residual that normal errors do not give
+
+_HIGH_LEVERAGE, _TIMES_AVERAGE = 0.01, 200
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,7 +55,7 @@ def results_of(fit: Estimates, survey: Survey) -> Results:
     findings = (
         *tests.values(),
         _collinearity(fit, inflation, condition, is_curve=pictures.scatter is not None),
-        _influence(fit, influential, survey.influence.pinned),
+        _influence(fit, influential, survey.influence),
     )
     ordered = tests["durbin_watson"].verdict is not Verdict.UNTESTED
     lagged = survey.serial.autocorrelations()[: min(LAGS, fit.nobs - 1)] if ordered else np.empty(0)
@@ -101,7 +104,7 @@ def _collinearity(fit: Estimates, inflation: Floats, condition: float, is_curve:
     return Finding("Collinearity", verdict, sentence)
 
 
-def _influence(fit: Estimates, influential: pa.Table, pinned: int) -> Finding:
+def _influence(fit: Estimates, influential: pa.Table, influence: Influence) -> Finding:
     if not influential.num_rows:
         return Finding("Influence", Verdict.UNTESTED, "A perfect fit has no Cook's distances.")
     top = influential.slice(0, 1).to_pylist()[0]
@@ -117,7 +120,15 @@ def _influence(fit: Estimates, influential: pa.Table, pinned: int) -> Finding:
             f"Leaving out {place} would move a coefficient by up to {shift:.3g} classical standard "
             f"errors (Cook's distance {distance:.3g}). Check that row, and fit again without it."
         )
-    if pinned:
+    leverage, average = influence.most_leverage, fit._solution.rank / fit.nobs
+    if leverage >= max(_HIGH_LEVERAGE, _TIMES_AVERAGE * average):
+        sentence += (
+            f" But leverage reaches {leverage:.2g}, {leverage / average:,.0f} times the average, "
+            "and wild values of a predictor can hide each other. Check its range, and rule out "
+            "errors with where=."
+        )
+        verdict = Verdict.MINOR if verdict is Verdict.FINE else verdict
+    if pinned := influence.pinned:
         rows = "1 row" if pinned == 1 else f"{pinned:,} rows"
         sentence += (
             f" The fit is forced through {rows} of leverage 1, as with a level of one row or an "

@@ -158,4 +158,5 @@ def _stop_pools() -> None:
     for pool in list(_pools):
         pool.stop()
         for worker in pool.workers:
-            worker.join()
+            if worker.is_alive():
+                worker.join()

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -32,7 +33,7 @@ _SOURCES = hashlib.sha256(
 @functools.cache
 def _announce_compiling() -> None:
     logging.getLogger("streamreg").warning(
-        "streamreg is compiling kernels for this CPU. That takes a few seconds, and happens once."
+        "streamreg is compiling kernels for this CPU, which takes a few seconds once for each feature."
     )
 
 
@@ -58,8 +59,9 @@ class _PackageCache(caching.FunctionCache):  # type: ignore[misc]
 def kernel(function: _Function, **options: Any) -> _Function:
     """An entry point: called from Python, releases the GIL, and is cached on disk."""
     dispatcher = numba.njit(**({"nogil": True} | _OPTIONS | options))(function)
-    dispatcher._cache = _PackageCache(function)
-    dispatcher._cache.allocates = dispatcher.targetoptions["_nrt"]
+    with suppress(RuntimeError):  # With nowhere to write, each process compiles.
+        dispatcher._cache = _PackageCache(function)
+        dispatcher._cache.allocates = dispatcher.targetoptions["_nrt"]
     return cast(_Function, dispatcher)
 
 
