@@ -19,7 +19,7 @@ from streamreg.sources import DaskPartition, Partition, Source
 from streamreg.sources.dask_frames import DaskSource
 
 _FAN_IN = 8
-_TASKS_PER_THREAD = 8  # submitted ahead
+_TASKS_PER_THREAD = 32  # submitted ahead
 
 
 def is_client(executor: object) -> bool:

@@ -33,7 +33,7 @@ _SOURCES = hashlib.sha256(
 @functools.cache
 def _announce_compiling() -> None:
     logging.getLogger("streamreg").warning(
-        "streamreg is compiling kernels for this CPU, which takes a few seconds once for each feature."
+        "streamreg is compiling kernels for this CPU: a few seconds, once for each feature."
     )
 
 

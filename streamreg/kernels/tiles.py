@@ -32,7 +32,7 @@ from streamreg.kernels.vectors import (
     where_less,
 )
 
-TILE_ROWS = 256
+TILE_ROWS = 512
 # The spare vectors hold bounds on the column's norm, and keep columns on different cache sets.
 TILE_STRIDE = TILE_ROWS + 24
 # Rows of `scratch`.
