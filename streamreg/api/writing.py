@@ -21,7 +21,7 @@ from streamreg.execution.threads import Work
 from streamreg.sources import Batch, FileSource, Source
 from streamreg.sources.sizes import bundles
 
-_ROW_GROUP_ROWS = 1 << 19
+_ROW_GROUP_ROWS = 1 << 17
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _PART = re.compile(r"part-\d{5,}\.(parquet|csv|tsv)(\.\w+)?")
@@ -109,7 +109,7 @@ def _write(path: Path, ending: str, schema: pa.Schema, batches: Iterable[pa.Reco
 def _write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     # Computed floats neither repeat nor compress.
     others = [field.name for field in schema if field.type != pa.float64()]
-    options = {"use_dictionary": others, "write_statistics": others}
+    options = {"use_dictionary": others, "write_statistics": others, "write_batch_size": 1 << 14}
     codecs = {name: "snappy" if name in others else "none" for name in schema.names}
     with pq.ParquetWriter(path, schema, compression=codecs, **options) as writer:
         for group in bundles(batches, lambda batch: batch.num_rows / _ROW_GROUP_ROWS):

@@ -10,10 +10,11 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, brief_kernel, helper, inline
-from streamreg.kernels.pointers import Pointer, pointer
+from streamreg.kernels.pointers import Pointer, pointer, prefetch
 
 CHILD, KIND, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
 FIELDS = 7
+_PREFETCH_BYTES = 16 << 10  # of a small matrix, which arrive while Python makes the next call
 
 # Kinds up to BOOLEAN fit a float64 exactly. The rest need a low part.
 FLOAT64, FLOAT32, INT32, BOOLEAN, INT64, INT128 = range(6)
@@ -46,6 +47,8 @@ def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> 
         columns[i, STRIDE] = (y.strides[0] if from_y else x.strides[0]) // 8
         start = np.int64(y.ctypes.data if from_y else x.ctypes.data)
         columns[i, ADDRESS] = start + max(places[i], 0) * x.strides[1]
+    for offset in range(0, min(x.size * 8, _PREFETCH_BYTES), 64):
+        prefetch(np.int64(x.ctypes.data) + offset)
     return (x.strides[0] | y.strides[0]) % 8 == 0
 
 

@@ -13,10 +13,17 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, helper, inline, kernel
-from streamreg.kernels.pointers import Pointer, start_of
-from streamreg.kernels.scattering import advanced, prefetch, transposed
+from streamreg.kernels.pointers import Pointer, advanced, prefetch, start_of
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import LANES, load, load_block, round_up, splat, store_block
+from streamreg.kernels.vectors import (
+    LANES,
+    load,
+    load_block,
+    round_up,
+    splat,
+    store_block,
+    transpose,
+)
 from streamreg.kernels.workspace import aligned_zeros
 
 # The header. The origin of column j is at ORIGIN + j; the constant has none.
@@ -141,7 +148,7 @@ def _multiply(values: Floats, first: int, columns: int, run: Run) -> None:
     for part in range(2):
         for t in range(0, place(columns, 0), LANES):
             block = load_block(run.by_product[part], t, 0, LANES, LANES)
-            store_block(run.by_row[part], 0, t, LANES, transposed(block))
+            store_block(run.by_row[part], 0, t, LANES, transpose(block))
 
 
 @inline

@@ -45,12 +45,24 @@ def prefetch_row(matrix: Floats, row: int) -> None:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(_: Any, address: Any) -> Any:
-    """Ask for an address to be brought into the second-level cache. Any address is safe."""
+    """Ask for an address or pointer to be brought into the cache. Any address is safe."""
+    is_pointer = isinstance(address, types.CPointer)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target, word = builder.inttoptr(values[0], cgutils.voidptr_t), ir.IntType(32)
+        convert = builder.bitcast if is_pointer else builder.inttoptr
+        target, word = convert(values[0], cgutils.voidptr_t), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [target.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [target, word(0), word(2), word(1)])
 
-    return types.void(types.int64), lower
+    return types.void(address if is_pointer else types.int64), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def advanced(_: Any, pointer: Any, count: Any) -> Any:
+    """A pointer that many elements on, without the checks that slicing an array makes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], values[1:])
+
+    return pointer(pointer, types.intp), lower

@@ -101,7 +101,10 @@ class DataFile:
             return pa.BufferReader(self.contents)
         with reading(self.path):
             if self.store is None:
-                return pa.OSFile(self.path)
+                file = pa.OSFile(self.path)
+                if hasattr(os, "posix_fadvise"):  # Reading further ahead keeps a disk busy.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
+                return file
             return self.store.filesystem.open_input_file(self.path.removeprefix(self.store.prefix))
 
     def head(self, size: int) -> bytes:

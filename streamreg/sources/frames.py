@@ -61,7 +61,7 @@ def single_block(data: Any) -> tuple[Any, Any] | None:
     if not (is_a(data, "pandas", "DataFrame") and data._mgr.is_single_block):
         return None
     headers = data.columns
-    in_arrow = getattr(headers.array, "__arrow_array__", None)  # which compares much faster
+    in_arrow = getattr(headers._values, "__arrow_array__", None)  # which compares much faster
     return data.to_numpy(), in_arrow() if in_arrow else headers
 
 
