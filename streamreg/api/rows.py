@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamreg.api.writing import is_folder, require_not_input, write_file, write_parts
 from streamreg.atomic import PathLike
+from streamreg.design.kinds import values_of
 from streamreg.errors import DataError, ModelError, unknown_name
 from streamreg.execution import dask
 from streamreg.execution.runner import Runner
@@ -160,7 +161,7 @@ def _uses_of(kept: Iterable[str], uses: Mapping[str, Use]) -> dict[str, Use]:
 
 
 def _plain(stored: pa.DataType) -> pa.DataType:
-    stored = stored.value_type if pa.types.is_dictionary(stored) else stored
+    stored = values_of(stored)
     return pa.large_string() if pa.types.is_string_view(stored) else stored
 
 

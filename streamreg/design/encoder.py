@@ -86,6 +86,7 @@ class Encoder:
         self._kinds = dict(layout.spec.kinds)
         wanted = frozenset(layout.spec.model.factors) if predictors is None else predictors
         self._inputs = [each for each in layout.inputs if each.factor in wanted]
+        self._numeric = list(dict.fromkeys(each.factor for each in self._inputs))
         is_read = np.array([*(each.factor in wanted for each in layout.inputs), True])
         self._products = np.append(np.cumsum(is_read[:-1]) - 1, -1)[layout.multiplied]
         self._products[~is_read[layout.multiplied].all(axis=1)] = -1
@@ -122,7 +123,7 @@ class Encoder:
 
         plan, numbers = self.plan_in_place(data.schema), data
         if plan is None:
-            plan, numbers = self._compute({f: value(f.expression) for f in self._numeric()}, batch)
+            plan, numbers = self._compute({f: value(f.expression) for f in self._numeric}, batch)
         inputs = plan.inputs.copy()
         capsule = locate(numbers, inputs)
         labels = {expression: value(expression) for expression in self._labels}
@@ -131,9 +132,7 @@ class Encoder:
         )
 
         if rules.where is not None and not self.predicting:
-            condition = evaluate(rules.where, data).values
-            if drop_missing(keep, condition):
-                keep &= bits(condition, 1)
+            drop_unmatched(keep, rules.where, data)
             encoded.filtered = len(keep) - int(np.count_nonzero(keep))
         if lost:
             encoded.outside_domain = int(np.count_nonzero(np.logical_or.reduce(lost) & keep))
@@ -149,9 +148,6 @@ class Encoder:
         if weighted:
             self._weigh(encoded, data.column(rules.weights))
         return encoded
-
-    def _numeric(self) -> list[Factor]:
-        return list(dict.fromkeys(each.factor for each in self._inputs))
 
     def plan_in_place(self, schema: pa.Schema) -> Plan | None:
         """The plan for reading a batch's own buffers, if nothing has to be computed first."""
@@ -263,6 +259,13 @@ def as_floats(array: pa.Array) -> Floats:
         numbers.floats if numbers.valid is None else np.where(numbers.valid, numbers.floats, np.nan)
     )
     return np.broadcast_to(floats, len(array))
+
+
+def drop_unmatched(keep: Mask, where: Expression, data: pa.RecordBatch) -> None:
+    """Clear `keep` where the condition is false or missing."""
+    condition = evaluate(where, data).values
+    if drop_missing(keep, condition):
+        keep &= bits(condition, 1)
 
 
 def drop_missing(keep: Mask, array: pa.Array) -> bool:

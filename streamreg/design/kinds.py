@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from streamreg.design.expressions.arrow import TICKS_A_SECOND
 from streamreg.errors import DataError
 from streamreg.kernels import columns
 
@@ -30,7 +31,6 @@ _TEXT_TYPES = frozenset(
     {pa.string(), pa.large_string(), pa.string_view(), pa.uuid()}
     | {pa.binary(), pa.large_binary(), pa.binary_view()}
 )
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _MILLISECONDS_A_DAY = 86_400_000
 _MOST_DECIMALS = 18
 
@@ -96,9 +96,9 @@ def storage_of(stored: pa.DataType) -> Storage:
     if types.is_date64(stored):
         return Storage(None, columns.INT64, _MILLISECONDS_A_DAY)
     if types.is_time32(stored):
-        return Storage(pa.time64("us"), columns.INT64, _TICKS_A_SECOND["us"])
+        return Storage(pa.time64("us"), columns.INT64, TICKS_A_SECOND["us"])
     if not types.is_decimal(stored):
-        return Storage(None, columns.INT64, _TICKS_A_SECOND[stored.unit])
+        return Storage(None, columns.INT64, TICKS_A_SECOND[stored.unit])
     if stored.precision > 38 or not 0 <= stored.scale <= _MOST_DECIMALS:
         return Storage(pa.float64(), columns.FLOAT64, rounding=FLOAT64_ROUNDING)
     cast = None if types.is_decimal128(stored) else pa.decimal128(38, stored.scale)

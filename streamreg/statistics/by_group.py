@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, Encoded, Encoder, drop_missing
-from streamreg.design.expressions import evaluate
-from streamreg.design.expressions.arrow import bits
+from streamreg.design.encoder import (
+    NO_CELLS,
+    UNWEIGHTED,
+    Encoded,
+    Encoder,
+    drop_missing,
+    drop_unmatched,
+)
 from streamreg.kernels.compile import Codes
 from streamreg.kernels.group_sums import accumulate_groups, merge_groups, new_run, record_width
 from streamreg.kernels.workspace import aligned_zeros, workspace
@@ -53,9 +58,7 @@ class GroupMoments:
         labels = [batch.data.column(name) for name in self.groups.names]
         named, where = np.ones(len(encoded.keep), bool), self.pooled.layout.spec.rules.where
         if where is not None and encoded.filtered:
-            condition = evaluate(where, batch.data).values
-            if drop_missing(named, condition):
-                named &= bits(condition, 1)
+            drop_unmatched(named, where, batch.data)
         for column in labels:
             drop_missing(named, column)
         codes = np.empty(len(named), np.int32)

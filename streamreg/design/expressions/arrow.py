@@ -24,7 +24,7 @@ from streamreg.design.expressions.vectors import (
     every,
 )
 
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": NANOS}
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": NANOS}
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _ARROW_TYPES = {"b": pa.bool_(), "i": pa.int64(), "u": pa.uint64(), "f": pa.float64()}
 _LARGEST_EXACT_POWER_OF_TEN = 22
@@ -126,7 +126,7 @@ def _from_times(array: pa.Array, valid: Mask | None) -> Times:
     if pa.types.is_date(dtype):
         days = ticks if pa.types.is_date32(dtype) else ticks // (1000 * DAY)
         return Times(TimeKind.DATE, days * DAY, np.zeros_like(days), valid)
-    per_second = _TICKS_A_SECOND[dtype.unit]
+    per_second = TICKS_A_SECOND[dtype.unit]
     seconds = ticks // per_second
     nanos = (ticks - seconds * per_second) * (NANOS // per_second)
     if pa.types.is_timestamp(dtype):
