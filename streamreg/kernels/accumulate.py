@@ -1,7 +1,8 @@
 """Adding a batch to the sums of products, one chunk of rows at a time.
 
 A chunk is first summed in float64. If its own matrix is well conditioned, that rounding is small
-in every direction, and stays so in any sum of chunks. If not, the chunk is summed again exactly.
+in every direction, and stays so in any sum of chunks. If not, the chunk is refined, or summed
+again exactly.
 """
 
 from typing import NamedTuple
@@ -13,19 +14,31 @@ from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.conditioning import is_well_conditioned
 from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
 from streamreg.kernels.products import add_exact_products, add_products, inner
-from streamreg.kernels.tiles import GREATEST, LEAST, TILE_ROWS, TOTALS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import LANES, extremes, load, splat, store, where_less
+from streamreg.kernels.tiles import (
+    GREATEST,
+    LANES_STRIDE,
+    LEAST,
+    TILE_ROWS,
+    TOTALS,
+    Frame,
+    Tile,
+    load_tile,
+    load_tile_slowly,
+)
+from streamreg.kernels.vectors import LANES, clear, extremes, load, splat, store, where_less
 
 CHUNK_ROWS = 1 << 15
 LARGEST = 1e140  # beyond this, sums of squares could overflow
 FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
 _VERY_NEAR = 0.25  # standard deviations from the mean, for float64 sums
-_ROWS_PER_COLUMN = 12  # with fewer, checking the conditioning costs more than it can save
+_ROWS_PER_COLUMN = 2  # with fewer, a chunk is seldom well conditioned
+_REFINED_COLUMNS = 40  # from which refining a chunk costs less than summing it exactly
+_ROWS_PER_ENTRY = 0.02  # of the matrix; with fewer, refining costs less than finding it needless
 
 # Outcomes of `accumulate`.
-WELL_CONDITIONED, ILL_CONDITIONED, TOO_LARGE = range(3)
+WELL_CONDITIONED, ILL_CONDITIONED, REFINABLE, TOO_LARGE = range(4)
 # Rows of `Chunk.vectors`.
-_ORIGIN, _TARGET, _LEAST, _GREATEST, _ZEROS = range(5)
+ORIGIN, _TARGET, _LEAST, _GREATEST, _ZEROS = range(5)
 CHUNK_VECTORS = 5
 _TOTALS_LOW = TOTALS + 8
 
@@ -50,15 +63,18 @@ class Sums(NamedTuple):
 
 
 @kernel
-def accumulate(frame: Frame, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: bool) -> int:
-    """Add the dense columns' products. A chunk with a value that is too large adds nothing.
+def accumulate(
+    frame: Frame, first: int, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: bool
+) -> tuple[int, int]:
+    """Add the dense columns' products from row `first`. Returns the outcome and the row reached.
 
+    It stops short of a chunk that is TOO_LARGE or REFINABLE, whose sums stay in `chunk`.
     With categories every chunk is exact, since what they explain is not known here, and the
     origin stays where it is, since their own sums are taken about it.
     """
     columns, rows, pinned = len(frame.products), len(frame.keep), len(frame.cells) > 0
-    origin, target = chunk.vectors[_ORIGIN], chunk.vectors[_TARGET]
-    for start in range(0, rows, CHUNK_ROWS):
+    origin = chunk.vectors[ORIGIN]
+    for start in range(first, rows, CHUNK_ROWS):
         stop = min(start + CHUNK_ROWS, rows)
         may_round = not pinned and stop - start >= max(FEW_ROWS, _ROWS_PER_COLUMN * columns)
         exact = expect_ill or not may_round
@@ -71,35 +87,34 @@ def accumulate(frame: Frame, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: b
             _survey(frame, start, stop, tile, chunk, NEAR if exact else _VERY_NEAR)
         while True:
             if not _sum_chunk(frame, start, stop, tile, chunk, exact):
-                return TOO_LARGE
+                return TOO_LARGE, start
+            refinable = not exact and sums.response > 0 and columns >= _REFINED_COLUMNS
+            if refinable and stop - start < _ROWS_PER_ENTRY * columns * columns:
+                return REFINABLE, start
             if may_round:
                 expect_ill = not is_well_conditioned(
                     chunk.sums[0], columns, sums.response, chunk.factor
                 )
             if not (exact or expect_ill):
                 break
+            if refinable:
+                return REFINABLE, start
             misled = not settled and _recentre(chunk, columns)
             if exact and not misled:
                 break
             # An origin from rounded sums may still be far off, so it gets one more look.
             settled, exact = exact or not misled, True
-        if chunk.sums[0, 0, 0] == 0:
-            continue
-        if not pinned:
-            pooled_origin(sums.matrix, sums.origin, chunk.sums, origin, target)
-            move(sums.matrix, sums.slots, sums.origin, target)
-            move(chunk.sums, sums.slots[:columns], origin, target)
-        _add_chunk(chunk, sums)
-    return ILL_CONDITIONED if expect_ill else WELL_CONDITIONED
+        add_chunk(chunk, sums, pinned)
+    return ILL_CONDITIONED if expect_ill else WELL_CONDITIONED, rows
 
 
 @helper
 def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near: float) -> None:
     """Move the chunk's origin to within `near` deviations of the mean of its first rows."""
-    origin, values = chunk.vectors[_ORIGIN], tile.values[0]
+    origin, values = chunk.vectors[ORIGIN], tile.values[0]
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
-        load_tile(frame, first, count, chunk.vectors[_ZEROS], tile, False)
+        load_tile_slowly(frame, first, count, chunk.vectors[_ZEROS], tile, False)
         weight = inner(values[0], values[0], count)
         if weight == 0:
             continue
@@ -117,7 +132,7 @@ def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near:
 @helper
 def _recentre(chunk: Chunk, columns: int) -> bool:
     """Move the origin to the chunk's mean if its first rows misled. Returns whether they did."""
-    origin, moved = chunk.vectors[_ORIGIN], False
+    origin, moved = chunk.vectors[ORIGIN], False
     for j in range(1, columns if chunk.sums[0, 0, 0] > 0 else 0):
         mean, variance = mean_and_variance(chunk.sums, origin, j)
         better = choose_origin(mean, np.sqrt(variance), origin[j], 4 * NEAR)
@@ -131,13 +146,14 @@ def _sum_chunk(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, ex
     """Fill the chunk's sums and extent. Returns whether all of it is within range."""
     columns, high, low = len(frame.products), tile.values[0], tile.values[1]
     for i in range(columns):
-        chunk.lanes[i, :] = 0.0
+        clear(chunk.lanes[i], LANES_STRIDE)
         store(chunk.lanes[i], LEAST, splat(np.inf, LANES))
         store(chunk.lanes[i], GREATEST, splat(-np.inf, LANES))
-        chunk.sums[0, i, : i + 1] = chunk.sums[1, i, : i + 1] = 0.0
+        for part in dd.row(chunk.sums, i):
+            clear(part, i + 1)
     for first in range(start, stop, TILE_ROWS):
         count, ahead = min(TILE_ROWS, stop - first), (frame.inputs, first + TILE_ROWS)
-        has_low = load_tile(frame, first, count, chunk.vectors[_ORIGIN], tile, exact)
+        has_low = load_tile(frame, first, count, chunk.vectors[ORIGIN], tile, exact)
         for j in range(1, columns):
             _add_lanes(chunk.lanes[j], tile.lanes[j])
         if exact:
@@ -177,7 +193,14 @@ def _extent(lanes: Floats) -> dd.Pair:
 
 
 @helper
-def _add_chunk(chunk: Chunk, sums: Sums) -> None:
+def add_chunk(chunk: Chunk, sums: Sums, pinned: bool) -> None:
+    if chunk.sums[0, 0, 0] == 0:
+        return
+    if not pinned:
+        origin, target = chunk.vectors[ORIGIN], chunk.vectors[_TARGET]
+        pooled_origin(sums.matrix, sums.origin, chunk.sums, origin, target)
+        move(sums.matrix, sums.slots, sums.origin, target)
+        move(chunk.sums, sums.slots[: len(origin)], origin, target)
     for i in range(len(sums.origin)):
         if i:
             sums.extent[0, i] = min(sums.extent[0, i], chunk.vectors[_LEAST, i])

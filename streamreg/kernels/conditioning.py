@@ -4,39 +4,73 @@ An error in the sums reaches a coefficient divided by √(λₓ·λ), where λ i
 of the scaled matrix and λₓ that of its predictors. So λₓ·λ must be at least 10⁻⁴.
 """
 
-from streamreg.kernels.compile import Floats, helper
-from streamreg.kernels.vectors import LANES, load, multiply_add, round_up, store
+import numpy as np
+
+from streamreg.kernels.compile import Floats, helper, inline
+from streamreg.kernels.products import HEIGHT, WIDTH, block_products, inner
+from streamreg.kernels.vectors import clear, lane
 
 LEAST, MODERATE, AMPLE = 1e-3, 1e-2, 1e-1
+_PANEL = 32  # rows of the factor that stay in the second-level cache together
 
 
 @helper
 def is_well_conditioned(sums: Floats, columns: int, response: int, factor: Floats) -> bool:
-    if _exceeds(sums, columns, MODERATE, -1, factor):
+    if factorize(sums, columns, MODERATE, -1, factor):
         return True
-    return _exceeds(sums, columns, LEAST, -1, factor) and _exceeds(
+    return factorize(sums, columns, LEAST, -1, factor) and factorize(
         sums, columns, AMPLE, response, factor
     )
 
 
 @helper
-def _exceeds(sums: Floats, columns: int, margin: float, skipped: int, factor: Floats) -> bool:
-    """Whether sums − margin · diag(sums), less one column, has a factorization UᵀDU with D > 0."""
-    end = round_up(columns, LANES)
-    for i in range(columns):
-        row, first = factor[i], i - i % LANES
-        for j in range(first, end):
-            row[j] = sums[j, i] if i <= j < columns else 0.0
-        if i == skipped or sums[i, i] == 0:  # A constant column was summed without error.
-            row[i] = 0.0
-            continue
-        # The constant's share depends on the origin, and is no sign of collinearity.
-        row[i] *= 1 - (margin if i else LEAST)
-        for k in range(i):
-            share = -factor[k, i] * factor[k, k]
-            for j in range(first, end, LANES):
-                store(row, j, multiply_add(load(factor[k], j), share, load(row, j)))
-        if not row[i] > 0:
-            return False
-        row[i] = 1 / row[i]
+def factorize(sums: Floats, columns: int, margin: float, skipped: int, factor: Floats) -> bool:
+    """Whether sums − margin · diag(sums), less one column, has a Cholesky factor.
+
+    The factor's diagonal is stored inverted, with 0 for a column that is left out.
+    """
+    for panel in range(0, columns, _PANEL):
+        end = min(panel + _PANEL, columns)
+        for i in range(panel, end):
+            clear(factor[i], end)
+        for j in range(0, end, WIDTH):
+            for i in range(max(panel, j), end, HEIGHT):
+                known = block_products(factor, i, factor, j, j, (0, 0, 0))
+                for row in range(i, min(i + HEIGHT, end)):
+                    # A constant column was summed without error.
+                    if row == skipped or sums[row, row] == 0:
+                        continue
+                    for column in range(j, min(j + WIDTH, row + 1)):
+                        left = sums[row, column] - lane(known, (row - i) * WIDTH + column - j)
+                        if not _complete(factor, row, column, left, sums[row, row], margin):
+                            return False
     return True
+
+
+@inline
+def _complete(factor: Floats, i: int, j: int, left: float, square: float, margin: float) -> bool:
+    """Set an entry of the factor, given what the earlier blocks leave of it."""
+    for k in range(j - j % WIDTH, j):
+        left -= factor[i, k] * factor[j, k]
+    if j < i:
+        factor[i, j] = left * factor[j, j]
+        return True
+    # The constant's share depends on the origin, and is no sign of collinearity.
+    left -= square * (margin if i else LEAST)
+    factor[i, i] = 1 / np.sqrt(left)
+    return left > 0
+
+
+@inline
+def solve(factor: Floats, columns: int, right: Floats, out: Floats) -> float:
+    """Set `out` to the coefficients for these products. Returns the square that they explain."""
+    clear(out, columns)
+    explained = 0.0
+    for i in range(columns):
+        out[i] = (right[i] - inner(factor[i], out, i)) * factor[i, i]
+        explained += out[i] * out[i]
+    for i in range(columns - 1, -1, -1):
+        out[i] = coefficient = out[i] * factor[i, i]
+        for j in range(i):
+            out[j] -= coefficient * factor[i, j]
+    return explained

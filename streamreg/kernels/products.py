@@ -10,11 +10,12 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.columns import STRIDE, address_of
 from streamreg.kernels.compile import Floats, Integers, helper, inline
-from streamreg.kernels.pointers import prefetch
+from streamreg.kernels.pointers import advanced, prefetch
 from streamreg.kernels.tiles import TILE_ROWS
 from streamreg.kernels.vectors import (
     HAS_AVX512,
     LANES,
+    Vector,
     all_pairs,
     fma,
     load,
@@ -30,9 +31,9 @@ from streamreg.kernels.vectors import (
 )
 
 # Blocks fill half of the CPU's registers with sums. An exact sum takes two.
-_HEIGHT = 4 if HAS_AVX512 else 2
-_WIDTH, _EXACT_WIDTH = 4, 2
-_BLOCK_LANES = _HEIGHT * _WIDTH * LANES
+HEIGHT = 4 if HAS_AVX512 else 2
+WIDTH, _EXACT_WIDTH = 4, 2
+_BLOCK_LANES = HEIGHT * WIDTH * LANES
 _RUN = 16 * LANES  # rows between foldings of the low parts, whose errors grow with their size
 _LANE_BOUNDS, _BOUND = TILE_ROWS, TILE_ROWS + LANES
 _PANEL = 128  # columns that stay in the second-level cache together
@@ -41,17 +42,42 @@ _PANEL = 128  # columns that stay in the second-level cache together
 @helper
 def inner(a: Floats, b: Floats, count: int) -> float:
     """a[:count] · b[:count], running on to a whole number of vectors."""
-    sums = splat(0.0, LANES)
+    first = second = third = fourth = splat(0.0, LANES)
+    for r in range(0, count, LANES):  # The sums take turns, so that none waits for itself.
+        latest = multiply_add(load(a, r), load(b, r), first)
+        first, second, third, fourth = second, third, fourth, latest
+    return total((first + second) + (third + fourth))  # type: ignore[no-any-return]
+
+
+@inline
+def block_products(
+    a: Floats, i: int, b: Floats, j: int, count: int, fetched: tuple[int, int, int]
+) -> Vector:
+    """`inner` of HEIGHT rows of a and WIDTH of b. Meanwhile, fetch from two addresses at a pace."""
+    block, (first, second, pace) = splat(0.0, _BLOCK_LANES), fetched
     for r in range(0, count, LANES):
-        sums = multiply_add(load(a, r), load(b, r), sums)
-    return total(sums)  # type: ignore[no-any-return]
+        if pace:
+            prefetch(first + r * pace)
+            prefetch(second + r * pace)
+        left, right = all_pairs(
+            load_block(a, i, r, HEIGHT, LANES), load_block(b, j, r, WIDTH, LANES)
+        )
+        block = multiply_add(left, right, block)
+    return register_sums(block)
 
 
 @inline
 def _add_block(sums: Floats, i: int, j: int, block: dd.Pair, before: dd.Pair) -> None:
     high, low = dd.add(before, block)
-    store_block(sums[0], i, j, _HEIGHT, high)
-    store_block(sums[1], i, j, _HEIGHT, low)
+    store_block(sums[0], i, j, HEIGHT, high)
+    store_block(sums[1], i, j, HEIGHT, low)
+
+
+@inline
+def _prefetch_block(sums: Floats, i: int, j: int) -> None:
+    for row in range(i, i + HEIGHT):
+        for part in dd.row(sums, row):
+            prefetch(advanced(part, j + WIDTH - 1))
 
 
 @inline
@@ -80,26 +106,20 @@ def add_products(
     pace meanwhile, so that waiting for them overlaps with arithmetic.
     """
     inputs, next_row = ahead
-    pieces = max((columns - skipped) ** 2 // (_HEIGHT * _WIDTH * max(len(inputs), 1)), 1)
+    pieces = max((columns - skipped) ** 2 // (HEIGHT * WIDTH * max(len(inputs), 1)), 1)
     pace, piece = -(-8 // pieces), 0
     for panel in range(skipped, columns, _PANEL):
-        for i in range(panel, columns, _HEIGHT):
-            for j in range(panel, min(panel + _PANEL, i + _HEIGHT), _WIDTH):
-                block = splat(0.0, _BLOCK_LANES)
+        for i in range(panel, columns, HEIGHT):
+            for j in range(panel, min(panel + _PANEL, i + HEIGHT), WIDTH):
                 first = _piece_address(inputs, next_row, piece, pieces)
                 second = _piece_address(inputs, next_row, piece + 1, pieces)
                 piece += 2
-                for r in range(0, count, LANES):
-                    prefetch(first + r * pace)
-                    prefetch(second + r * pace)
-                    left, right = all_pairs(
-                        load_block(a, i, r, _HEIGHT, LANES), load_block(b, j, r, _WIDTH, LANES)
-                    )
-                    block = multiply_add(left, right, block)
-                high = register_sums(block)
+                if columns > _PANEL:
+                    _prefetch_block(sums, i, j)
+                high = block_products(a, i, b, j, count, (first, second, pace))
                 before = (
-                    load_block(sums[0], i, j, _HEIGHT, _WIDTH),
-                    load_block(sums[1], i, j, _HEIGHT, _WIDTH),
+                    load_block(sums[0], i, j, HEIGHT, WIDTH),
+                    load_block(sums[1], i, j, HEIGHT, WIDTH),
                 )
                 _add_block(sums, i, j, (high, high * 0.0), before)
 
@@ -107,7 +127,7 @@ def add_products(
 @inline
 def _exact_operands(tile: Floats, i: int, j: int, r: int) -> dd.Pair:
     return all_pairs(  # type: ignore[no-any-return]
-        load_block(tile, i, r, _HEIGHT, LANES), load_block(tile, j, r, _EXACT_WIDTH, LANES)
+        load_block(tile, i, r, HEIGHT, LANES), load_block(tile, j, r, _EXACT_WIDTH, LANES)
     )
 
 
@@ -121,8 +141,8 @@ def add_exact_products(tile: Floats, columns: int, count: int, sums: Floats) -> 
     for j in range(columns):
         _store_bounds(tile[j], count)
     for panel in range(0, columns, _PANEL):
-        for i in range(panel, columns, _HEIGHT):
-            for j in range(panel, min(panel + _PANEL, i + _HEIGHT, columns), _EXACT_WIDTH):
+        for i in range(panel, columns, HEIGHT):
+            for j in range(panel, min(panel + _PANEL, i + HEIGHT, columns), _EXACT_WIDTH):
                 left, right = _exact_operands(tile, i, j, _LANE_BOUNDS)
                 high = anchor = left * right
                 low = anchor * 0.0
@@ -138,8 +158,8 @@ def add_exact_products(tile: Floats, columns: int, count: int, sums: Floats) -> 
                 high, common = high - anchor, left * right
                 coarse = (high + common) - common
                 before = (
-                    load_block(sums[0], i, j, _HEIGHT, _EXACT_WIDTH),
-                    load_block(sums[1], i, j, _HEIGHT, _EXACT_WIDTH),
+                    load_block(sums[0], i, j, HEIGHT, _EXACT_WIDTH),
+                    load_block(sums[1], i, j, HEIGHT, _EXACT_WIDTH),
                 )
                 block = register_sums(coarse), register_sums(low + (high - coarse))
                 _add_block(sums, i, j, block, before)

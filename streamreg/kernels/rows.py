@@ -7,7 +7,7 @@ from streamreg.kernels.cells import VALUE, Sparse, slot_of
 from streamreg.kernels.compile import Codes, Floats, Mask, helper, kernel
 from streamreg.kernels.pointers import LOOK_AHEAD, prefetch_row, start_of
 from streamreg.kernels.products import inner
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, combine_exactly, load_tile
 from streamreg.kernels.vectors import HAS_AVX512, LANES, load_block, multiply_add, splat, store
 
 _WIDE = (4 if HAS_AVX512 else 2) * LANES
@@ -50,10 +50,8 @@ def _combine(
 def _combine_exactly(
     frame: Frame, sparse: Sparse, start: int, count: int, tile: Tile, directions: Floats, k: int
 ) -> None:
+    combine_exactly(tile, len(frame.products), count, dd.row(directions, k))
     high, low = tile.scratch[-1], tile.scratch[-2]
-    high[:], low[:] = 0.0, 0.0
-    for j in range(len(frame.products)):
-        dd.add_multiple((high, low), dd.get(directions, k, j), dd.row(tile.values, j), count)
     for e in range(len(sparse.entries)):
         for r in range(count):
             weight = dd.get(directions, k, slot_of(frame, sparse, e, start + r))

@@ -23,6 +23,7 @@ from streamreg.kernels.pointers import Pointer, start_of
 from streamreg.kernels.vectors import (
     LANES,
     Vector,
+    clear,
     load,
     multiply_add,
     round_up,
@@ -69,7 +70,7 @@ class Tile(NamedTuple):
     scratch: Floats
 
 
-@helper
+@inline
 def load_tile(
     frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
 ) -> bool:
@@ -97,6 +98,25 @@ def load_tile(
 
 
 @helper
+def load_tile_slowly(
+    frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
+) -> None:
+    """As a call, which compiles sooner. Its arguments take as long to pass as a column to load."""
+    load_tile(frame, start, count, origin, tile, exact)
+
+
+@inline
+def combine_exactly(tile: Tile, columns: int, count: int, direction: dd.Pair) -> None:
+    """Σⱼ direction[j] · column j of an exact tile, into scratch[-1] with low part scratch[-2]."""
+    high, low = tile.scratch[-1], tile.scratch[-2]
+    clear(high, count)
+    clear(low, count)
+    for j in range(columns):
+        share = direction[0][j], direction[1][j]
+        dd.add_multiple((high, low), share, dd.row(tile.values, j), count)
+
+
+@helper
 def _clear_nans(values: Pointer, count: int, roots: Floats) -> bool:
     found = False
     for r in range(count):
@@ -106,7 +126,7 @@ def _clear_nans(values: Pointer, count: int, roots: Floats) -> bool:
     return found
 
 
-@helper
+@inline
 def _load_roots(frame: Frame, start: int, count: int, roots: Floats) -> None:
     keep = frame.keep[start:]
     if len(frame.weights):
@@ -163,7 +183,7 @@ def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact
     """Write column j of the tile. The result is NaN if a value is, and 0 if no low part is set."""
     roots, high, low = tile.values[0, 0], tile.values[0, j], tile.values[1, j]
     least, greatest = splat(np.inf, LANES), splat(-np.inf, LANES)
-    checksum = zero = splat(0.0, LANES)
+    checksum = other = zero = splat(0.0, LANES)
     for r in range(0, count, LANES):
         root, value = load(roots, r), dd.load_pair(source, r)
         if exact:
@@ -176,10 +196,12 @@ def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact
         else:
             rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
             store(high, r, rounded)
-            checksum = multiply_add(rounded, root, checksum)
+            # Two sums take turns, so that neither waits for its last addition.
+            checksum, other = other, multiply_add(rounded, root, checksum)
         kept = where_less(zero, root, value[0], np.nan)
         least = where_less(kept, least, kept, least)
         greatest = where_less(greatest, kept, kept, greatest)
+    checksum = checksum + other
     store(tile.lanes[j], LEAST, least)
     store(tile.lanes[j], GREATEST, greatest)
     store(tile.lanes[j], TOTALS, checksum)

@@ -258,6 +258,13 @@ def total(vector: Vector) -> Any:
 
 
 @inline
+def clear(array: Any, count: int) -> None:
+    """array[:count] = 0, running on to a whole number of vectors. A slice compiles far slower."""
+    for i in range(0, count, LANES):
+        store(array, i, splat(0.0, LANES))
+
+
+@inline
 def round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
 

@@ -13,7 +13,8 @@ from streamreg.kernels import accumulate as dense
 from streamreg.kernels.cells import Sparse, accumulate_cells
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.origins import merge_sums, move_sums, scale_sums
-from streamreg.kernels.tiles import TILE_ROWS, Frame
+from streamreg.kernels.refinement import REFINEMENT_VECTORS, add_refined
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile
 from streamreg.kernels.workspace import aligned_zeros, padded, workspace
 
 _GROWTH = 8  # of the weight between looks at the origin; it costs at most that factor in error
@@ -63,13 +64,21 @@ class Products:
             self._anticipate(frame)
         columns, sums = len(self.origin), self.sums
         tile = workspace.tile(columns)
-        outcome = dense.accumulate(frame, sums, tile, workspace.chunk(columns), self._expect_ill)
-        if outcome == dense.TOO_LARGE:
-            raise TooLarge
-        self._expect_ill = outcome == dense.ILL_CONDITIONED
+        self._add_dense(frame, sums, tile, workspace.chunk(columns))
         if len(self.slots) > columns and frame.keep.any():
             slots = np.empty((len(sparse.entries), TILE_ROWS), np.int64)
             accumulate_cells(frame, sparse, sums, tile, workspace.by_row(columns), slots)
+
+    def _add_dense(self, frame: Frame, sums: dense.Sums, tile: Tile, chunk: dense.Chunk) -> None:
+        outcome, row = dense.accumulate(frame, 0, sums, tile, chunk, self._expect_ill)
+        while outcome == dense.REFINABLE:  # A kernel of its own, which few models need compiled.
+            work = aligned_zeros(2, REFINEMENT_VECTORS, len(chunk.factor))
+            refined = add_refined(frame, row, sums, tile, chunk, work)
+            row += dense.CHUNK_ROWS * refined
+            outcome, row = dense.accumulate(frame, row, sums, tile, chunk, not refined)
+        if outcome == dense.TOO_LARGE:
+            raise TooLarge
+        self._expect_ill = outcome == dense.ILL_CONDITIONED
 
     def _anticipate(self, frame: Frame) -> None:
         """Move the origin ahead of a batch that will be summed about it, as the weight grows."""

@@ -98,7 +98,7 @@ class SmallBatches:
         if len(frame.keep) != rows:
             frame = self._frame = frame._replace(keep=np.ones(rows, bool))
         tile, chunk = workspace.tile(self._columns), workspace.chunk(self._columns)
-        outcome = self._accumulate(frame, self._sums, tile, chunk, False)
+        outcome, _ = self._accumulate(frame, 0, self._sums, tile, chunk, False)
         kept = int(chunk.sums.item(0)) if rows else 0
         if kept < rows or outcome == TOO_LARGE:
             frame.keep[:] = True
@@ -118,10 +118,10 @@ class SmallBatches:
 
 
 @cache
-def _entry_point() -> Callable[..., int]:
+def _entry_point() -> Callable[..., tuple[int, int]]:
     frame = frame_of(np.zeros((2, 1)), np.ones(1, bool))
     sums = Products(dense_slots(2), 2, 1).sums
-    return specialized(accumulate, frame, sums, workspace.tile(2), workspace.chunk(2), False)
+    return specialized(accumulate, frame, 0, sums, workspace.tile(2), workspace.chunk(2), False)
 
 
 def _places_in_pair(names: list[str]) -> Integers | None:

@@ -48,7 +48,8 @@ def test_the_cases_at_the_margins_are_on_the_side_that_they_name(case, monkeypat
     monkeypatch.setattr(accumulate, "accumulate", watched)
     sr.ols("y ~ a + b", table_of(case, accumulate.CHUNK_ROWS))
     inside = case.startswith("inside")
-    assert outcomes == [accumulate.WELL_CONDITIONED if inside else accumulate.ILL_CONDITIONED]
+    expected = accumulate.WELL_CONDITIONED if inside else accumulate.ILL_CONDITIONED
+    assert outcomes == [(expected, accumulate.CHUNK_ROWS)]
 
 
 @pytest.mark.parametrize("case", ["mean 1e12", "nanoseconds", "1 - R2 = 1e-20", "condition 1e10"])
