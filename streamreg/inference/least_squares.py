@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.inference.columns import Columns
-from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, matmul, product
+from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, product, transposed
 from streamreg.kernels.compile import Floats, Mask
 from streamreg.kernels.workspace import padded
 
@@ -96,42 +96,45 @@ def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Sol
 
 def _by_cholesky(geometry: Geometry, columns: Columns, outcome: Columns) -> Solution | None:
     """In float64 with one step of refinement in double-double, if that keeps twelve digits."""
-    from scipy import linalg
+    from scipy import sparse
+    from scipy.linalg import lapack
 
     directions = (columns + outcome).directions
     shifts = np.zeros(directions.shape[1])
     if columns.terms[0] is None:  # The intercept takes up the origins.
         shifts[1:], directions[0, 1:, 0] = directions[0, 1:, 0], 0.0
-    x, sums = directions[0, :-1], geometry.sums[0]
-    sizes = np.abs(x) @ np.sqrt(np.abs(sums.diagonal()))
-    if not (columns.rounding + np.abs(x) @ geometry.noise < _MARGIN**1.5 * sizes).all():
+    x, sums = sparse.csr_array(directions[0, :-1]), geometry.sums[0]
+    sizes = abs(x) @ np.sqrt(np.abs(sums.diagonal()))
+    if not (columns.rounding + abs(x) @ geometry.noise < _MARGIN**1.5 * sizes).all():
         return None
-    gram = x @ sums @ x.T
-    try:
-        linalg.cholesky(gram - np.diag(_MARGIN * sizes**2), overwrite_a=True)
-    except linalg.LinAlgError:
+    gram = (x @ (x @ sums).T).T
+    _, failed = lapack.dpotrf(gram - np.diag(_MARGIN * sizes**2).T, lower=True, overwrite_a=True)
+    if failed:
         return None
-    factor = linalg.cholesky(gram, lower=True, overwrite_a=True)
-    transform, _ = linalg.lapack.dtrtri(factor, lower=True)
+    factor, _ = lapack.dpotrf(gram, lower=True, overwrite_a=True)
+    norm_of_first, count = factor[0, 0], len(columns)
+    transform, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
 
     def effects_on(direction: Floats) -> Floats:
-        shared = product(product(direction, geometry.sums), directions)[0, 0, : len(x)]
+        shared = product(product(direction, geometry.sums), directions)[0, 0, :count]
         return transform @ shared  # type: ignore[no-any-return]
 
     # The rough coefficients and their correction are the two parts of a double-double.
+    by_slot = transposed(directions)
     effects, shares = effects_on(directions[:, -1:]), np.zeros((2, 1, padded(len(shifts))))
     shares[0, 0, : len(shifts)] = np.append(-effects @ transform, 1.0)
-    shares[1, 0, : len(x)] = -effects_on(matmul(shares, directions)) @ transform
-    coef = -shares[:, 0, : len(x)].sum(axis=0)
-    shares[1, 0, : len(x)] += shares[0, 0, : len(x)] + coef
-    shares[0, 0, : len(x)] = -coef
-    residual = matmul(shares, directions)
-    basis = np.stack([transform @ x, np.zeros_like(x)])
+    shares[1, 0, :count] = -effects_on(product(shares, by_slot)) @ transform
+    coef = -shares[:, 0, :count].sum(axis=0)
+    shares[1, 0, :count] += shares[0, 0, :count] + coef
+    shares[0, 0, :count] = -coef
+    residual = product(shares, by_slot)
+    basis = np.zeros((2, *x.shape))
+    basis[0] = transform @ x
     constants = np.zeros_like(shares)
     constants[0, 0, : len(shifts)] = [-1.0, *shifts[1:]]
     coef[0] = product(shares, constants)[0, 0, 0]
-    effects[0] += shifts[-1] * factor[0, 0]
+    effects[0] += shifts[-1] * norm_of_first
     transform[:, 0] -= transform @ shifts[:-1]
     (sse,) = geometry.residuals(residual, outcome.rounding, 0).squares
-    kept, norms = np.ones(len(x), bool), np.ones(len(x))
+    kept, norms = np.ones(count, bool), np.ones(count)
     return Solution(columns, kept, coef, basis, norms, effects, transform, residual, float(sse))
