@@ -54,7 +54,7 @@ class Influence:
         """Some sources must count the rows before a position, so only these are asked for."""
         rows = [row for _, row in self._top.entries]
         numbers = np.array([row.numbers for row in rows]).reshape(-1, len(_NUMBERS))
-        files = [row.start.file for row in rows]
+        files = [row.start.file_of(row.place) for row in rows]
         return table_of(
             file=files if all(files) else pa.nulls(len(rows), pa.string()),
             row=np.array([row.start.row(row.place) for row in rows], np.int64),

@@ -58,8 +58,12 @@ class Position:
         """The number, from 1, of the batch's row `index` among the data rows of its file."""
         return self.rows_before + index + 1
 
+    def file_of(self, index: int) -> str | None:
+        return self.file
+
     def describe(self, index: int) -> str:
-        return f"row {self.row(index):,}" + (f" of {self.file}" if self.file else "")
+        file = self.file_of(index)
+        return f"row {self.row(index):,}" + (f" of {file}" if file else "")
 
 
 class Batch(NamedTuple):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -14,9 +12,13 @@ import pyarrow as pa
 from streamreg.errors import DataError, StreamregError
 
 _TINY_BYTES = 256 << 10
+_UNREADABLE = (pa.ArrowException, OSError, EOFError)
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # A secret that was not percent-encoded may hold a slash.
 _CREDENTIALS = re.compile(r"(?<=://)[^/:@]*:(?!\d+/)[^@]*@")
+
+
+Keys = tuple[tuple[str, str], ...]
 
 
 def is_uri(path: str) -> bool:
@@ -28,15 +30,18 @@ def public(path: str) -> str:
     return _CREDENTIALS.sub("", path, count=1).partition("?")[0] if is_uri(path) else path
 
 
-@contextmanager
-def reading(name: str) -> Iterator[None]:
+class reading:  # As a generator, this would take five times as long for every tiny file.
     """Turn the errors of Arrow and of the system into one that names the file."""
-    try:
-        yield
-    except StreamregError:
-        raise
-    except (pa.ArrowException, OSError, EOFError) as error:
-        raise DataError(f"Cannot read {name}: {str(error).strip()}") from error
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _UNREADABLE) and not isinstance(error, StreamregError):
+            raise DataError(f"Cannot read {self._name}: {str(error).strip()}") from error
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class DataFile:
     """Absolute with links resolved, or a URI without credentials."""
     size: int
     mtime_ns: int
-    keys: tuple[tuple[str, str], ...] = ()
+    keys: Keys = ()
     """The `key=value` folders that it lies in."""
     store: Store | None = field(default=None, compare=False, repr=False)
     contents: pa.Buffer | None = field(default=None, compare=False, repr=False)
@@ -113,10 +118,11 @@ class DataFile:
 
     def fetched(self) -> DataFile:
         """The same file, read in one request if it is remote or tiny."""
-        if self.store is None and self.size > _TINY_BYTES:
+        if self.contents is not None or (self.store is None and self.size > _TINY_BYTES):
             return self
-        with reading(self.path), self.open() as stream:
-            return replace(self, contents=stream.read_buffer())
+        with reading(self.path), self.open() if self.store else pa.OSFile(self.path) as stream:
+            contents = stream.read_buffer(self.size)
+        return DataFile(self.path, self.size, self.mtime_ns, self.keys, self.store, contents)
 
     def require_unchanged(self) -> None:
         stamp = self.store.stamp(self.path) if self.store else _local_stamp(self.path)

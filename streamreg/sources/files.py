@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,6 +15,7 @@ from streamreg.sources.base import Batch, Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, first_typed, model_schema, select_from
 from streamreg.sources.datafile import DataFile, is_uri, reading
 from streamreg.sources.hive import HiveKeys
+from streamreg.sources.joining import joined
 from streamreg.sources.sizes import bundles
 
 SMALL_FILE_BYTES = 2 << 20
@@ -35,6 +36,16 @@ class Projection:
     def roots(self) -> list[str]:
         """The top-level columns to read from the file."""
         return [name for name in self.selection.roots if name not in self.keys]
+
+    @property
+    def stored(self) -> list[str]:
+        """The same, with only the needed fields of structs."""
+        return [name for name in self.selection.stored if name not in self.keys]
+
+    def for_batches_like(self, data: pa.RecordBatch) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+        """`apply`, unless that would change nothing."""
+        is_ready = data.schema.names == self.selection.names == self.selection.roots
+        return (lambda data: data) if is_ready else self.apply
 
     def apply(self, data: pa.RecordBatch) -> pa.RecordBatch:
         for name, value in self.keys.items():
@@ -73,6 +84,13 @@ class Format(ABC):
 
     @abstractmethod
     def partitions(self, file: DataFile, scan: Scan) -> Iterator[Partition]: ...
+
+    def batches(self, files: Sequence[DataFile], scan: Scan, spare_cores: bool) -> Iterator[Batch]:
+        """The rows of small files, which one worker reads whole."""
+        for file in files:
+            with reading(file.path):
+                for partition in self.partitions(file.fetched(), scan):
+                    yield from partition.batches(spare_cores)
 
 
 class FileSource(Source):
@@ -184,10 +202,7 @@ class _SmallFiles(Partition):
         self.size = sum(file.size for file in files)
 
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
-        for file in self._files:
-            with reading(file.path):
-                for partition in self._format.partitions(file.fetched(), self._scan):
-                    yield from partition.batches(spare_cores)
+        return joined(self._format.batches(self._files, self._scan, spare_cores))
 
 
 def share_of_bundle(file: DataFile) -> float:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streamreg.errors import DataError
-from streamreg.sources.datafile import DataFile, Store, is_uri, public, reading, stamp_of
+from streamreg.sources.datafile import DataFile, Keys, Store, is_uri, public, reading, stamp_of
 from streamreg.sources.tables import TableGuard
 
 _WILDCARD = re.compile(r"[*?[]")
+_DIGITS = re.compile("([0-9]+)")
 
 
 class Found(NamedTuple):
@@ -40,7 +42,8 @@ class Found(NamedTuple):
     @property
     def inner_keys(self) -> list[str]:
         """The keys of the folders that the user did not name."""
-        return [key for key, _ in _hive_keys(self.spelled[len(self.spelled) - self.depth :])]
+        inner = self.spelled[len(self.spelled) - self.depth : -1]
+        return [key for key, _ in _hive_keys(inner)] if inner else []
 
 
 class Finder:
@@ -49,7 +52,7 @@ class Finder:
     def __init__(self) -> None:
         self._tables = TableGuard()
         self._stores: dict[str, Store] = {}
-        self._real_folder = cache(os.path.realpath)
+        self._folder = cache(self._inspect)
 
     def find(self, path: str) -> list[Found]:
         """The files of one path, in natural order."""
@@ -59,7 +62,8 @@ class Finder:
             found = list(self._remote(path) if is_uri(path) else self._local(path))
         if not found:
             raise DataError(f"No file matches {public(path)!r}.")
-        return sorted(found, key=lambda entry: [_natural(part) for part in entry.spelled])
+        natural = cache(_natural)
+        return sorted(found, key=lambda entry: list(map(natural, entry.spelled)))
 
     def _local(self, path: str) -> Iterator[Found]:
         path = os.path.expanduser(path)
@@ -72,17 +76,21 @@ class Finder:
             if any(map(_is_hidden, _parts(match)[len(named) :])):
                 continue
             is_folder = os.path.isdir(match)
-            for name in _walk(match, set()) if is_folder else [match]:
-                folder, base = os.path.split(name)
-                self._tables.check_local(folder := self._real_folder(folder))
-                real = os.path.join(folder, base)
-                real = os.path.realpath(real) if os.path.islink(real) else real
-                status, spelled = os.stat(real), _parts(name)
-                file = DataFile(real, status.st_size, status.st_mtime_ns, _hive_keys(spelled))
-                in_folder = is_folder or path.endswith("*")
+            in_folder = is_folder or path.endswith("*")
+            for folder, name in _walk(match, set()) if is_folder else [os.path.split(match)]:
+                real_folder, parts, keys = self._folder(folder)
+                status = os.lstat(real := real_folder + name)
+                if stat.S_ISLNK(status.st_mode):
+                    status = os.stat(real := os.path.realpath(real))
+                file = DataFile(real, status.st_size, status.st_mtime_ns, keys)
                 linked = status.st_nlink > 1 and status.st_ino  # Some file systems give 0.
                 inode = (status.st_dev, status.st_ino) if linked else None
-                yield Found(file, spelled, len(spelled) - len(named), in_folder, inode)
+                yield Found(file, (*parts, name), len(parts) + 1 - len(named), in_folder, inode)
+
+    def _inspect(self, folder: str) -> tuple[str, tuple[str, ...], Keys]:
+        """Its real path with a separator after it, its parts as they are spelled, and its keys."""
+        self._tables.check_local(real := os.path.realpath(folder))
+        return os.path.join(real, ""), _parts(folder), _hive_keys(_parts(folder))
 
     def _remote(self, uri: str) -> Iterator[Found]:
         store, path = self._store(uri)
@@ -97,7 +105,9 @@ class Finder:
             parts = tuple(info.path.split("/"))
             below = parts[len(root) :]
             if not any(map(_is_hidden, below)) and _matches(below, pattern[len(root) :]):
-                file = DataFile(store.prefix + info.path, *stamp_of(info), _hive_keys(parts), store)
+                file = DataFile(
+                    store.prefix + info.path, *stamp_of(info), _hive_keys(parts[:-1]), store
+                )
                 in_folder = len(parts) > len(pattern) or path.endswith("*")
                 yield Found(file, parts, len(below), in_folder)
 
@@ -112,12 +122,13 @@ class Finder:
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:
-    pieces = re.split(r"([0-9]+)", name)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
+    pieces: list[Any] = _DIGITS.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
-def _hive_keys(parts: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
-    pairs = (folder.split("=", 1) for folder in parts[:-1] if "=" in folder[1:])
+def _hive_keys(folders: tuple[str, ...]) -> Keys:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
     return tuple({unquote(key): unquote(value) for key, value in pairs}.items())
 
 
@@ -130,7 +141,8 @@ def _parts(path: str) -> tuple[str, ...]:
     return tuple(os.path.abspath(path).rstrip(os.sep).split(os.sep))
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[str]:
+def _walk(folder: str, seen: set[str]) -> Iterator[tuple[str, str]]:
+    """The folder and name of each file."""
     if (real := os.path.realpath(folder)) in seen:
         return  # A link back into the tree.
     seen.add(real)
@@ -142,7 +154,7 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
         if entry.is_dir():
             yield from _walk(entry.path, seen)
         elif entry.is_file() or entry.is_symlink():  # A broken link must not pass unnoticed.
-            yield entry.path
+            yield folder, entry.name
 
 
 def _matches(parts: tuple[str, ...], pattern: list[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -20,7 +20,8 @@ from streamreg.sources.pruning import matching_row_groups
 from streamreg.sources.shared_columns import ColumnReader, SharedColumns, SharedRows
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows, bundles, partition_rows
 
-_LOCAL_BUFFER_BYTES = 256 << 10
+_LOCAL_BUFFER_BYTES = 16 << 10  # for the headers of pages, which themselves then pass it by
+_LEAST_REQUEST_BYTES = 256 << 10
 _REMOTE_BYTES = 64 << 20
 """The most that a partition holds of a remote file's raw bytes."""
 _MANY_COLUMNS = 16
@@ -28,11 +29,20 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Parquet(Format):
+    def __init__(self) -> None:
+        self._described: dict[DataFile, pq.ParquetFile] = {}
+        """The last file whose schema was asked for, so that the first pass need not parse it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parquet, ()
+
     def schema(self, file: DataFile, named: Mapping[str, Use]) -> pa.Schema:
-        return _open_footer(file).schema_arrow
+        opened = _open_footer(file)
+        self._described = {file: opened}
+        return opened.schema_arrow
 
     def partitions(self, file: DataFile, scan: Scan) -> Iterator[Partition]:
-        opened = _open_footer(file)
+        opened = self._described.pop(file, None) or _open_footer(file)
         footer, stored = opened.metadata, opened.schema_arrow
         rows = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
         starts = [0, *accumulate(rows)]
@@ -41,15 +51,43 @@ class Parquet(Format):
         projection = scan.projection(file, stored)
         text = [name for name in projection.roots if stored.field(name).type in _TEXT_TYPES]
         matches = matching_row_groups(opened, scan.request, projection.selection)
-        reusable = opened if file.contents is not None and not text else None
         most = partition_rows(len(projection.roots))
         for wanted, run in groupby(range(len(rows)), key=matches):
             for groups in bundles(run if wanted else (), lambda i: rows[i] / most):
                 first, last = starts[groups[0]], starts[groups[-1] + 1]
                 size = file.size * last // starts[-1] - file.size * first // starts[-1]
                 if filled := [index for index in groups if rows[index]]:
-                    span = range(first, last)
-                    yield _RowGroups(file, projection, text, filled, span, size, footer, reusable)
+                    yield _RowGroups(
+                        file, projection, text, filled, range(first, last), size, footer
+                    )
+
+    def batches(self, files: Sequence[DataFile], scan: Scan, spare_cores: bool) -> Iterator[Batch]:
+        """Calls cost more than decoding here, so they are few, and like ones are made together."""
+        self._described = {}
+        files = [file.fetched() for file in files]
+        readers = [_open_footer(file) for file in files]
+        known = None
+        for file, opened, stored in zip(
+            files, readers, [r.schema_arrow for r in readers], strict=True
+        ):
+            footer = opened.metadata
+            rows = footer.num_row_groups == 1 and footer.row_group(0).num_rows
+            if rows and known != (stored, file.keys):
+                known, projection = (stored, file.keys), scan.projection(file, stored)
+                columns, arrange = projection.stored, None
+            if file.contents is None or not rows or rows > batch_rows(len(columns)):
+                self._described = {file: opened}
+                yield from super().batches([file], scan, spare_cores)
+                continue
+            with reading(file.path):
+                if matching_row_groups(opened, scan.request, projection.selection)(0):
+                    table = opened.read_row_group(0, columns, use_threads=False)
+                    _require_rows(file, table.num_rows, rows)
+                    row = 0
+                    for data in table.to_batches():
+                        arrange = arrange or projection.for_batches_like(data)
+                        yield Batch(arrange(data), Position(file.path, row))
+                        row += data.num_rows
 
 
 @dataclass
@@ -61,69 +99,54 @@ class _RowGroups(Partition):
     rows: range
     size: int
     footer: pq.FileMetaData | None = field(repr=False)
-    opened: pq.ParquetFile | None = field(repr=False)
-    """A reader to use again: for a small file, opening one costs as much as reading it."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "footer": None, "opened": None}
-
-    @property
-    def _columns(self) -> list[str]:
-        return [n for n in self.projection.selection.stored if n not in self.projection.keys]
+        return {**self.__dict__, "footer": None}
 
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
-        row, columns = self.rows.start, self._columns
+        row, columns, arrange = self.rows.start, self.projection.stored, None
         with self._reader() as reader:
             for data in reader.iter_batches(
                 batch_rows(len(columns)), self.groups, columns, use_threads=spare_cores
             ):
-                yield Batch(self.projection.apply(data), Position(self.file.path, row))
+                arrange = arrange or self.projection.for_batches_like(data)
+                yield Batch(arrange(data), Position(self.file.path, row))
                 row += data.num_rows
-        self._require_rows(row - self.rows.start)
+        _require_rows(self.file, row - self.rows.start, len(self.rows))
 
     def shares(self) -> Iterable[Partition]:
-        columns, rows, selection = self._columns, len(self.rows), self.projection.selection
+        columns, rows, selection = self.projection.stored, len(self.rows), self.projection.selection
         is_flat, step = selection.roots == selection.stored, batch_rows(len(columns))
         if len(columns) < _MANY_COLUMNS or rows > PARTITION_ROWS or self.file.store or not is_flat:
             return [self]
-        shared = SharedColumns(len(columns), self._column_reader)
+        shared = SharedColumns(columns, self._column_reader)
         start, count = Position(self.file.path, self.rows.start), max(rows // step, 1)
         edges = [rows * index // count // 64 * 64 for index in range(count)]
         return [
-            SharedRows(
-                shared, columns, self.projection.apply, range(a, b), start, self.size // count
-            )
+            SharedRows(shared, self.projection.apply, range(a, b), start, self.size // count)
             for a, b in pairwise([*edges, rows])
         ]
 
     @contextmanager
     def _column_reader(self) -> Iterator[ColumnReader]:
-        columns = self._columns
+        def read(names: Sequence[str]) -> list[pa.ChunkedArray]:
+            table = reader.read_row_groups(self.groups, names, use_threads=False)
+            _require_rows(self.file, table.num_rows, len(self.rows))
+            return [table.column(name) for name in names]
 
-        def read(index: int) -> pa.ChunkedArray:
-            table = reader.read_row_groups(self.groups, [columns[index]], use_threads=False)
-            self._require_rows(table.num_rows)
-            return table.column(columns[index])
-
-        with self._reader(pre_buffer=False, buffer_size=0) as reader:
+        with self._reader() as reader:
             yield read
 
     @contextmanager
-    def _reader(self, **buffering: Any) -> Iterator[pq.ParquetFile]:
+    def _reader(self) -> Iterator[pq.ParquetFile]:
         with reading(self.file.path), self.file.open() as stream:
             footer = self.footer or _shared_footer(self.file)
-            yield self.opened or pq.ParquetFile(
+            yield pq.ParquetFile(
                 stream,
                 metadata=footer,
                 read_dictionary=self.text_columns,
                 page_checksum_verification=True,
-                **(buffering or self._buffering(footer, self._columns)),
-            )
-
-    def _require_rows(self, rows: int) -> None:
-        if rows != len(self.rows):
-            raise DataError(
-                f"Cannot read {self.file.path}: its pages do not hold the rows that it declares."
+                **self._buffering(footer, self.projection.stored),
             )
 
     def _buffering(self, footer: pq.FileMetaData, columns: list[str]) -> dict[str, Any]:
@@ -136,16 +159,24 @@ class _RowGroups(Partition):
         needed = sum(group.column(i).total_compressed_size for group in groups for i in leaves)
         if needed <= _REMOTE_BYTES:
             return {"pre_buffer": True}
-        share = max(_REMOTE_BYTES // len(leaves), _LOCAL_BUFFER_BYTES)
+        share = max(_REMOTE_BYTES // len(leaves), _LEAST_REQUEST_BYTES)
         return {"pre_buffer": False, "buffer_size": share}
+
+
+def _require_rows(file: DataFile, found: int, declared: int) -> None:
+    if found != declared:
+        raise DataError(
+            f"Cannot read {file.path}: its pages do not hold the rows that it declares."
+        )
 
 
 def _open_footer(file: DataFile) -> pq.ParquetFile:
     """Still open for reading if the file's contents are in memory."""
-    if file.contents is not None:
-        return pq.ParquetFile(file.open(), pre_buffer=False, page_checksum_verification=True)
-    with file.open() as stream:
-        return pq.ParquetFile(stream)
+    with reading(file.path):
+        if file.contents is not None:
+            return pq.ParquetFile(file.open(), pre_buffer=False, page_checksum_verification=True)
+        with file.open() as stream:
+            return pq.ParquetFile(stream)
 
 
 @lru_cache(maxsize=4)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from enum import Enum
+from enum import StrEnum
 
 from streamreg.errors import DataError
 from streamreg.sources.datafile import public
@@ -17,7 +17,7 @@ from streamreg.sources.parquet import Parquet
 PathName = str | os.PathLike[str]
 
 
-class _Kind(Enum):
+class _Kind(StrEnum):
     PARQUET = "Parquet"
     IPC = "Arrow IPC"
     CSV = "CSV"
@@ -88,8 +88,8 @@ def _is_clutter(entry: Found) -> bool:
 
 def _suffix(name: str) -> str:
     """The last suffix that does not name a compression."""
-    suffixes = name.lower().split(".")[1:]
-    return next((suffix for suffix in reversed(suffixes) if suffix not in _CODEC_SUFFIXES), "")
+    stem, dot, suffix = name.lower().rpartition(".")
+    return "" if not dot else _suffix(stem) if suffix in _CODEC_SUFFIXES else suffix
 
 
 def _kind(entry: Found) -> _Kind:

@@ -16,36 +16,43 @@ import pyarrow as pa
 
 from streamreg.sources.base import Batch, Partition, Position
 
-ColumnReader = Callable[[int], pa.ChunkedArray]
+ColumnReader = Callable[[Sequence[str]], list[pa.ChunkedArray]]
+
+_TURNS = 24  # enough to share evenly, and few enough that Python's cost for each does not show
 
 
 class SharedColumns:
     def __init__(
-        self, count: int, opened: Callable[[], AbstractContextManager[ColumnReader]]
+        self, names: Sequence[str], opened: Callable[[], AbstractContextManager[ColumnReader]]
     ) -> None:
         """Each thread calls `opened` for a reader of its own."""
-        self._opened = opened
-        self._columns: list[pa.ChunkedArray | None] = [None] * count
-        self._locks = [threading.Lock() for _ in range(count)]
-        self._complete = False
+        self._names, self._opened, step = names, opened, -(-len(names) // _TURNS)
+        self._turns = [_Turn(names[start : start + step]) for start in range(0, len(names), step)]
 
-    def columns(self) -> Sequence[pa.ChunkedArray]:
+    def table(self) -> pa.Table:
         """Decode what no other thread is decoding, then wait for the rest."""
-        if not self._complete:
+        if not all(turn.columns for turn in self._turns):
             with self._opened() as read:
                 for wait in (False, True):
-                    for index in range(len(self._columns)):
-                        self._decode(index, read, wait)
-            self._complete = True
-        return self._columns
+                    for turn in self._turns:
+                        turn.decode(read, wait)
+        columns = [column for turn in self._turns for column in turn.columns]
+        return pa.Table.from_arrays(columns, self._names)
 
-    def _decode(self, index: int, read: ColumnReader, wait: bool) -> None:
-        if self._columns[index] is None and self._locks[index].acquire(wait):
+
+class _Turn:
+    """A few columns, which one thread decodes."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._lock = names, threading.Lock()
+        self.columns: list[pa.ChunkedArray] = []
+
+    def decode(self, read: ColumnReader, wait: bool) -> None:
+        if not self.columns and self._lock.acquire(wait):
             try:
-                if self._columns[index] is None:
-                    self._columns[index] = read(index)
+                self.columns = self.columns or read(self._names)
             finally:
-                self._locks[index].release()
+                self._lock.release()
 
 
 @dataclass
@@ -53,15 +60,13 @@ class SharedRows(Partition):
     """Some rows of shared columns, which are freed with the last partition that needs them."""
 
     shared: SharedColumns
-    names: Sequence[str]
     finish: Callable[[pa.RecordBatch], pa.RecordBatch]
     rows: range
     start: Position
     size: int
 
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
-        table = pa.Table.from_arrays(self.shared.columns(), self.names)
         row = self.start.rows_before + self.rows.start
-        for data in table.slice(self.rows.start, len(self.rows)).to_batches():
+        for data in self.shared.table().slice(self.rows.start, len(self.rows)).to_batches():
             yield Batch(self.finish(data), Position(self.start.file, row))
             row += data.num_rows

@@ -7,7 +7,6 @@ PARTITION_ROWS = 1 << 19
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 32 << 20
 _WIDE = 32
-_FEW_COLUMNS = 8  # whose full batch stays in the cache
 
 Item = TypeVar("Item")
 
@@ -18,7 +17,8 @@ def batch_rows(columns: int) -> int:
     It keeps several rows for each column, to outweigh the cost of adding up their products.
     """
     affordable = BATCH_BYTES // (8 * max(columns, 1))
-    most = BATCH_ROWS if columns <= _FEW_COLUMNS else BATCH_ROWS // 2
+    # Python's cost for each batch weighs against the room that it takes in the cache.
+    most = BATCH_ROWS * 2 if columns <= 2 else BATCH_ROWS if columns <= 8 else BATCH_ROWS // 2
     return min(most, 1 << (max(affordable, 6 * columns, 1).bit_length() - 1))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from streamreg.sources import DataFile
-from streamreg.sources.datafile import is_uri, reading
+from streamreg.sources.datafile import Keys, is_uri, reading
 from streamreg.sources.digests import digest_of
 
 
@@ -38,7 +38,7 @@ class Record(NamedTuple):
     """A hash of the name of the host whose path this is; empty for a URI."""
     stamp: Stamp
     digest: str
-    keys: tuple[tuple[str, str], ...]
+    keys: Keys
 
     @classmethod
     def of(cls, file: DataFile, stamp: Stamp, digest: str) -> Record:

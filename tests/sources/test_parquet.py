@@ -20,7 +20,8 @@ def path(tmp_path, monkeypatch):
     return tmp_path / "data.parquet"
 
 
-def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path):
+def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path, monkeypatch):
+    monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 1 << 15)
     pq.write_table(pa.table({"x": np.arange(600_000)}), path, row_group_size=500)
     parts = partitions(path, "x")
     assert [count_rows([part]) for part in parts] == [524_000, 76_000]
@@ -32,7 +33,7 @@ def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path)
 
 
 def test_batches_shrink_with_many_columns_but_keep_several_rows_for_each():
-    assert [batch_rows(columns) for columns in (0, 101, 300, 5000)] == [
+    assert [batch_rows(columns) for columns in (4, 101, 300, 5000)] == [
         65_536,
         32_768,
         8_192,
