@@ -16,6 +16,7 @@ from streamreg.design.layout import layout_of
 from streamreg.design.spec import RowRules, Spec
 from streamreg.errors import ModelError
 from streamreg.execution.runner import Runner
+from streamreg.execution.threads import usable_cores
 from streamreg.formula import Category, Factor, Model, parse
 from streamreg.inference.by_group import tidy_by_group
 from streamreg.inference.support import require_plain
@@ -54,7 +55,8 @@ def ols_by(
     sums = runner.fold(GroupMoments(Encoder(layout_of(spec))), source, spec.request, "Fitting")
     counts, files = sums.pooled.counts, source if isinstance(source, FileSource) else None
     totals = sums.groups.count, counts.nobs, counts.dropped
-    return GroupFits(str(spec.model), list(rules.ids), *totals, tidy_by_group(sums), files)
+    table = tidy_by_group(sums, threads or usable_cores())
+    return GroupFits(str(spec.model), list(rules.ids), *totals, table, files)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -28,7 +28,6 @@ from streamreg.inference.penalties import (
 from streamreg.inference.solution import Problem
 from streamreg.inference.tables import table_of
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.origins import move_sums
 from streamreg.sources import open_source
 from streamreg.statistics.folds import MAX_FOLDS, Folds
 from streamreg.statistics.moments import Moments
@@ -134,7 +133,7 @@ def _held_out(
     problem = Problem(whole.layout.spec.model, training)
     penalized = PenalizedProblem(problem, problem.solve(), standardize)
     residuals = penalized.residuals(penalized.elastic_net(alphas, l1_ratio))
-    move_sums(held.matrix, held.slots.table, held.origin, training.origin)
+    held.products.move(training.origin)
     geometry = Geometry.of(held.symmetric())
     squares = [geometry.gram(each, each)[0, 0] for each in np.split(residuals, len(alphas), axis=1)]
     return np.maximum(squares, 0.0) / held.matrix[0, 0, 0]  # type: ignore[no-any-return]

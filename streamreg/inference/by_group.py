@@ -1,15 +1,17 @@
 """The table of one regression a group."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.errors import ModelError
 from streamreg.inference.columns import SMALLEST_SQUARE, Columns
 from streamreg.inference.distributions import ratio, t_critical, t_pvalue
 from streamreg.inference.geometry import ARITHMETIC_NOISE
 from streamreg.inference.solution import Problem
+from streamreg.inference.tables import sorted_rows
 from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.group_solutions import Design, Solutions, new_scratch, solve_groups
 from streamreg.kernels.group_sums import OBSERVATIONS
@@ -19,19 +21,25 @@ from streamreg.statistics.by_group import GroupMoments
 # Of those that apply to a row of the table, the last is its status.
 STATUSES = ("ok", "aliased", "too few rows", "no usable rows", "underflow")
 _LEVEL = 0.95
+_PART_WORK = 1 << 20  # in groups times the cube of their columns: about 10 ms
 
 
-def tidy_by_group(sums: GroupMoments) -> pa.Table:
+def tidy_by_group(sums: GroupMoments, threads: int) -> pa.Table:
     """A row for each group and term, sorted by group. The figures are those of `Estimates`."""
     model = sums.pooled.layout.spec.model
     catalogue = Problem(model, sums.pooled).catalogue()
-    regressors = catalogue.regressors(model)
-    if not len(regressors):
-        raise ModelError(f"The model {model} has no terms and no intercept.")
+    columns = catalogue.design(model) + catalogue.outcome(model)
     labels = pa.table(sums.groups.values, names=list(sums.groups.names))
-    order = _sorted(labels)
-    solved = _solve(sums, order, regressors + catalogue.outcome(model))
+    order, tidy = sorted_rows(labels).astype(np.int32), partial(_tidy, sums, columns, labels)
+    parts = min(len(order) * len(columns) ** 3 // _PART_WORK, len(order))
+    if parts < 2:
+        return tidy(order)
+    with ThreadPoolExecutor(threads) as pool:
+        return pa.concat_tables(pool.map(tidy, np.array_split(order, parts)))
 
+
+def _tidy(sums: GroupMoments, columns: Columns, labels: pa.Table, order: Codes) -> pa.Table:
+    model, solved = sums.pooled.layout.spec.model, _solve(sums, order, columns)
     nobs = sums.records[order, OBSERVATIONS]
     kept = (solved.variances > 0) & ~solved.underflow[:, None]
     rank = kept.sum(axis=1)
@@ -49,9 +57,9 @@ def tidy_by_group(sums: GroupMoments) -> pa.Table:
     by_term = {"estimate": coef, "stderr": stderr, "t": t, "p": t_pvalue(t, df[:, None])}
     by_term |= {"ci_low": coef - reach, "ci_high": coef + reach}
     by_group = {"nobs": nobs.astype(np.int64), "r2": r2, "sigma": sigma}
-    terms = len(regressors)
+    terms = len(columns) - 1
     results = {
-        "term": _texts(regressors.names, np.tile(np.arange(terms), len(order))),
+        "term": _texts(columns.names, np.tile(np.arange(terms), len(order))),
         **{name: from_numpy(values.ravel()) for name, values in by_term.items()},
         **{name: from_numpy(values.repeat(terms)) for name, values in by_group.items()},
         "status": _texts(STATUSES, status.ravel()),
@@ -59,13 +67,6 @@ def tidy_by_group(sums: GroupMoments) -> pa.Table:
     names = [f"by_{name}" if name in results else name for name in labels.column_names]
     keys = labels.take(from_numpy(order.repeat(terms))).columns
     return pa.table([*keys, *results.values()], names=[*names, *results])
-
-
-def _sorted(labels: pa.Table) -> Codes:
-    import pyarrow.compute as pc
-
-    keys = [(pc.field(index), "ascending") for index in range(labels.num_columns)]
-    return np.from_dlpack(pc.sort_indices(labels, keys)).astype(np.int32)
 
 
 def _solve(sums: GroupMoments, order: Codes, columns: Columns) -> Solutions:

@@ -99,6 +99,13 @@ class Catalogue:
         columns = self.terms(model, model.terms)
         return self.constant() + columns if model.intercept and not model.effects else columns
 
+    def design(self, model: Model) -> Columns:
+        """The regressors of a model that is to be solved."""
+        columns = self.regressors(model)
+        if not len(columns) and not model.effects:
+            raise ModelError(f"The model {model} has no terms and no intercept.")
+        return columns
+
     def factors(self, factors: Iterable[Factor]) -> Columns:
         return self._columns([_Column(f.name, None, [self._slot(f)]) for f in factors])
 

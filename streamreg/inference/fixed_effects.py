@@ -6,8 +6,7 @@ import pyarrow as pa
 from streamreg.design.layout import sorted_factors
 from streamreg.errors import ModelError
 from streamreg.inference.estimates import Estimates
-from streamreg.inference.tables import table_of
-from streamreg.kernels.compile import Integers
+from streamreg.inference.tables import sorted_rows, table_of
 from streamreg.sources.arrays import from_numpy
 
 
@@ -32,7 +31,7 @@ def estimated_effects(fit: Estimates) -> dict[str, pa.Table]:
         p: [f.name for f in t.factors] for p, t in zip(places, problem.model.effects, strict=True)
     }
     tables = {p: table_of(**{name: levels[p][name] for name in names[p]}) for p in places}
-    orders = {place: _sorted_rows(table) for place, table in tables.items()}
+    orders = {place: sorted_rows(table) for place, table in tables.items()}
     orders = {place: order[absorbed.alive[place][order]] for place, order in orders.items()}
     for first, second, own, other in absorbed.components:
         sets, references = np.unique(other[orders[second]], return_index=True)
@@ -50,10 +49,3 @@ def estimated_effects(fit: Estimates) -> dict[str, pa.Table]:
 
 def _unused(name: str, taken: list[str]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
-
-
-def _sorted_rows(table: pa.Table) -> Integers:
-    import pyarrow.compute as pc
-
-    keys = [(pc.field(index), "ascending") for index in range(table.num_columns)]
-    return np.from_dlpack(pc.sort_indices(table, keys)).astype(np.int64)

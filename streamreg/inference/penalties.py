@@ -16,8 +16,8 @@ import numpy as np
 
 from streamreg.errors import ModelError
 from streamreg.formula import Model
-from streamreg.inference.elastic_net import minimize
-from streamreg.inference.geometry import product
+from streamreg.inference.elastic_net import ElasticNet
+from streamreg.inference.geometry import matmul, product
 from streamreg.inference.least_squares import Solution
 from streamreg.inference.solution import Problem
 from streamreg.inference.support import require_plain
@@ -61,12 +61,12 @@ class PenalizedProblem:
     def elastic_net(self, alphas: Floats, l1_ratio: float) -> Floats:
         """Minimize Σw·e² / (2Σw) + alpha · (l1_ratio·‖b‖₁ + (1 − l1_ratio)·‖b‖² / 2)."""
         coef = np.zeros((len(alphas), len(self._unpenalized)))
-        b = np.zeros(len(self._varying))
+        b, net = np.zeros(len(self._varying)), ElasticNet(self._x, self._y)
         for index in np.argsort(-alphas) if len(b) else ():
             strength = alphas[index] * self.weight * self._units
             l1, l2 = strength * l1_ratio, strength * (1 - l1_ratio) * self._units
             if alphas[index]:
-                b = minimize(self._x, self._y, l1, l2, start=b)
+                b = net.minimize(l1, l2, start=b)
                 coef[index, self._varying] = b / self._norms
         if self._first:
             means = -self._centred.coefficients[1:, 0]
@@ -80,15 +80,11 @@ class PenalizedProblem:
 
     def residuals(self, coef: Floats) -> Floats:
         """The direction of y − Xβ for each row of `coef`, free of the intercept's rounding."""
-        _, count, slots = self._centred.directions.shape
-        shares, by_slot = (
-            np.zeros((2, len(coef), padded(count))),
-            np.zeros((2, slots, padded(count))),
-        )
+        count = self._centred.directions.shape[1]
+        shares = np.zeros((2, len(coef), padded(count)))
         shares[0, :, self._first : count - 1] = -coef[:, self._first :]
         shares[0, :, count - 1] = 1.0
-        by_slot[:, :, :count] = self._centred.directions.transpose(0, 2, 1)
-        return product(shares, by_slot)
+        return matmul(shares, self._centred.directions)
 
 
 def require_penalizable(model: Model) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamreg.errors import DataError, ModelError
+from streamreg.errors import DataError
 from streamreg.formula import Model
 from streamreg.inference.absorbed import Absorbed, absorb_one
 from streamreg.inference.columns import Catalogue, Columns
@@ -59,10 +59,8 @@ class Problem:
         if self.model.instruments:
             return two_stage(self.geometry(), *self._columns())
         catalogue = self.catalogue()
-        columns = catalogue.regressors(self.model)
-        if not len(columns) and not self.model.effects:
-            raise ModelError(f"The model {self.model} has no terms and no intercept.")
-        return least_squares(self.geometry(), columns, catalogue.outcome(self.model))
+        columns, outcome = catalogue.design(self.model), catalogue.outcome(self.model)
+        return least_squares(self.geometry(), columns, outcome)
 
     def _columns(self) -> tuple[Columns, Columns, Columns, Columns]:
         catalogue, model = self.catalogue(), self.model

@@ -1,9 +1,9 @@
-"""Counting rows into bins, for pictures."""
+"""Counting rows into bins, for pictures and quantiles."""
 
 import numpy as np
 
-from streamreg.kernels.compile import Codes, Floats, Integers, helper, kernel
-from streamreg.kernels.vectors import LANES, lane, load, splat, where_less
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline, kernel
+from streamreg.kernels.vectors import LANES, extremes, load, splat, where_less
 
 _SAMPLE = 1024
 LEAST_TRIM, MOST_TRIM = 3, 8
@@ -31,9 +31,7 @@ def _extent_within(values: Floats, floor: float, ceiling: float) -> tuple[float,
         value = load(values, r)
         value = where_less(floor, value, where_less(value, ceiling, value, np.nan), np.nan)
         lows, highs = where_less(value, lows, value, lows), where_less(highs, value, value, highs)
-    low, high = np.inf, -np.inf
-    for i in range(LANES):
-        low, high = min(low, lane(lows, i)), max(high, lane(highs, i))
+    low, high = extremes(lows, highs)
     for r in range(whole, len(values)):
         if floor < values[r] < ceiling:
             low, high = min(low, values[r]), max(high, values[r])
@@ -107,3 +105,39 @@ def add_by_magnitude(bits: Integers, copies: Floats, shift: int, first: int, out
     for r in range(len(bits)):
         place = min(max(((bits[r] & 0x7FFF_FFFF_FFFF_FFFF) >> shift) - first, 0), last)
         out[np.uint64(bits[r] < 0), np.uint64(place)] += copies[r]
+
+
+@inline
+def last_at_most(ordered: Floats, first: int, last: int, value: float) -> int:
+    """The last index up to `last` of an entry that is at most `value`, or else `first`."""
+    choices = last - first + 1
+    while choices > 1:  # with no branch to mispredict
+        half = choices // 2
+        first += half * (ordered[first + half] <= value)
+        choices -= half
+    return first
+
+
+@inline
+def _sortable(bits: int) -> np.uint64:
+    """For the bits of floats, integers in the same order. Both zeros give the same."""
+    magnitude = bits & 0x7FFF_FFFF_FFFF_FFFF
+    return np.uint64(-magnitude if bits < 0 else magnitude) + np.uint64(1 << 63)
+
+
+@kernel
+def add_by_range(values: Floats, copies: Floats, keep: Mask, ranges: Floats, out: Floats) -> None:
+    """out[k, bin] takes in the copies, least and greatest of the values within ranges[k].
+
+    The ranges are sorted and disjoint, and each of their bins holds equally many floats.
+    """
+    bits, ends = values.view(np.int64), ranges.view(np.int64)
+    for r in range(len(values)):
+        value = values[r]
+        k = last_at_most(ranges[:, 0], 0, len(ranges) - 1, value)
+        if keep[r] and ranges[k, 0] <= value <= ranges[k, 1]:
+            low = _sortable(ends[k, 0])
+            width = (_sortable(ends[k, 1]) - low) // np.uint64(out.shape[1]) + np.uint64(1)
+            found = out[k, (_sortable(bits[r]) - low) // width]
+            found[0] += copies[r] if len(copies) else 1.0
+            found[1], found[2] = min(found[1], value), max(found[2], value)

@@ -7,8 +7,8 @@ from streamreg.kernels.accumulate import Sums
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.origins import COLUMN, PARENT
 from streamreg.kernels.pointers import start_of
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
-from streamreg.kernels.vectors import LANES, load_block, store_block, transpose
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile, transpose_rows
+from streamreg.kernels.vectors import LANES
 
 GROUPING, PLACE, VALUE = range(3)
 
@@ -35,11 +35,8 @@ def load_by_row(
 ) -> None:
     """Load a tile exactly, and copy it so that each row's values lie together."""
     load_tile(frame, start, count, origin, tile, True)
-    for part in range(2):
-        for j in range(0, len(origin), LANES):
-            for r in range(0, count, LANES):
-                square = load_block(tile.values[part], j, r, LANES, LANES)
-                store_block(by_row[part], r, j, LANES, transpose(square))
+    for r in range(0, count, LANES):
+        transpose_rows(tile.values, r, len(origin), by_row, r)
 
 
 @inline

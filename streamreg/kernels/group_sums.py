@@ -14,21 +14,21 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, helper, inline, kernel
 from streamreg.kernels.pointers import Pointer, advanced, prefetch, start_of
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile, transpose_rows
 from streamreg.kernels.vectors import (
     LANES,
     load,
-    load_block,
     round_up,
     splat,
-    store_block,
-    transpose,
+    where_less,
 )
 from streamreg.kernels.workspace import aligned_zeros
 
 # The header. The origin of column j is at ORIGIN + j; the constant has none.
 OBSERVATIONS, _ORIGIN_WEIGHT, ORIGIN = 0, 1, 1
 _LINE = 8  # numbers in a cache line
+_MANY_COLUMNS = 9  # from which one row's products fill the lanes of vectors
+_MOST_FETCHED = 256 * _LINE
 _MUCH_HEAVIER = 16.0
 _AHEAD = 16  # groups between asking for a record and merging it
 
@@ -37,6 +37,8 @@ class Run(NamedTuple):
     """Working memory."""
 
     zeros: Floats
+    ramp: Floats
+    """0, 1, 2, ..."""
     origins: Floats
     """Of one column, by row of the tile."""
     by_product: Floats
@@ -61,8 +63,10 @@ def record_width(columns: int) -> int:
 
 def new_run(columns: int) -> Run:
     products = _lines(place(columns, 0))
-    shapes = (columns,), (TILE_ROWS,), (2, products, LANES), (2, LANES, products)
-    return Run(*(aligned_zeros(*shape) for shape in shapes))
+    products = products if columns < _MANY_COLUMNS else _lines(columns)
+    shapes = (TILE_ROWS,), (2, products, LANES), (2, LANES, products)
+    ramp = np.arange(float(_lines(columns)))
+    return Run(np.zeros(columns), ramp, *(aligned_zeros(*shape) for shape in shapes))
 
 
 @inline
@@ -94,6 +98,7 @@ def accumulate_groups(
     """Add each kept row of an unweighted frame to the record of its group, exactly."""
     rows, columns, values = len(frame.keep), len(frame.products), tile.values
     roots, target = start_of(values), start_of(run.by_row)
+    ahead = TILE_ROWS if columns < _MANY_COLUMNS else 2
     for start in range(0, rows, TILE_ROWS):
         count, codes = min(TILE_ROWS, rows - start), advanced(start_of(groups), start)
         load_tile(frame, start, count, run.zeros, tile, True)
@@ -111,13 +116,20 @@ def accumulate_groups(
                 _move(record, columns, target, weight)
         _shift(values, count, codes, records, columns, run.origins)
         for first in range(0, count, LANES):
-            _multiply(values, first, columns, run)
+            if columns < _MANY_COLUMNS:
+                _multiply(values, first, columns, run)
+            else:
+                transpose_rows(values, first, columns, run.by_row, 0)
             for r in range(first, first + LANES):
-                # The next tile's records arrive while this one's arithmetic is done.
-                _prefetch_record(records, groups, start + r + TILE_ROWS)
+                # Later rows' records arrive while this one's arithmetic is done.
+                _prefetch_record(records, groups, start + r + ahead)
                 if roots[r] != 0:
                     sums = triangle(record_of(records, codes[r]), columns)
-                    _add_triangle(sums, dd.row(run.by_row, r - first), columns)
+                    own = dd.row(run.by_row, r - first)
+                    if columns < _MANY_COLUMNS:
+                        dd.add_row(sums, own, place(columns, 0))
+                    else:
+                        _add_products(sums, own, columns, run.ramp)
 
 
 @inline
@@ -145,16 +157,21 @@ def _multiply(values: Floats, first: int, columns: int, run: Run) -> None:
         for j in range(i + 1):
             product = dd.multiply(left, dd.load_pair(dd.row(values, j), first))
             dd.store_pair(products, place(i, j) * LANES, product)
-    for part in range(2):
-        for t in range(0, place(columns, 0), LANES):
-            block = load_block(run.by_product[part], t, 0, LANES, LANES)
-            store_block(run.by_row[part], 0, t, LANES, transpose(block))
+    transpose_rows(run.by_product, 0, place(columns, 0), run.by_row, 0)
 
 
 @inline
-def _add_triangle(sums: dd.Pair, more: dd.Pair, columns: int) -> None:
-    for t in range(0, place(columns, 0), LANES):
-        dd.store_pair(sums, t, dd.add(dd.load_pair(sums, t), dd.load_pair(more, t)))
+def _add_products(sums: dd.Pair, row: dd.Pair, columns: int, ramp: Floats) -> None:
+    """Add one row's products. What a vector covers past a line of the triangle stays as it is."""
+    # Neighbouring lines overlap in their vectors, so one would wait for the other's store.
+    for turn in range(3):
+        for i in range(turn, columns, 3):
+            factor = splat(row[0][i], LANES), splat(row[1][i], LANES)
+            for j in range(0, i + 1, LANES):
+                old, index = dd.load_pair(sums, place(i, j)), load(ramp, j)
+                new = dd.add(old, dd.multiply(factor, dd.load_pair(row, j)))
+                kept = where_less(i, index, old[0], new[0]), where_less(i, index, old[1], new[1])
+                dd.store_pair(sums, place(i, j), kept)
 
 
 @helper
@@ -188,12 +205,12 @@ def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) ->
         else:
             _move(theirs, columns, advanced(mine, ORIGIN), mine[_ORIGIN_WEIGHT])
         mine[OBSERVATIONS] += theirs[OBSERVATIONS]
-        _add_triangle(triangle(mine, columns), triangle(theirs, columns), columns)
+        dd.add_row(triangle(mine, columns), triangle(theirs, columns), place(columns, 0))
 
 
 @inline
 def _prefetch_record(records: Floats, groups: Codes, index: int) -> None:
     if index < len(groups):
         record = record_of(records, groups[index])
-        for line in range(0, records.shape[1], _LINE):
+        for line in range(0, min(records.shape[1], _MOST_FETCHED), _LINE):
             prefetch(advanced(record, line))

@@ -25,11 +25,14 @@ from streamreg.kernels.vectors import (
     Vector,
     clear,
     load,
+    load_block,
     multiply_add,
     round_up,
     splat,
     store,
+    store_block,
     total,
+    transpose,
     where_less,
 )
 
@@ -103,6 +106,15 @@ def load_tile_slowly(
 ) -> None:
     """As a call, which compiles sooner. Its arguments take as long to pass as a column to load."""
     load_tile(frame, start, count, origin, tile, exact)
+
+
+@inline
+def transpose_rows(values: Floats, first: int, columns: int, by_row: Floats, top: int) -> None:
+    """by_row[:, top + r, j] = values[:, j, first + r], for as many rows as a vector has lanes."""
+    for part in range(2):
+        for j in range(0, columns, LANES):
+            square = load_block(values[part], j, first, LANES, LANES)
+            store_block(by_row[part], top, j, LANES, transpose(square))
 
 
 @inline

@@ -18,7 +18,7 @@ from streamreg.sources.datafile import DataFile, reading
 from streamreg.sources.files import Format, Projection, Scan
 from streamreg.sources.pruning import matching_row_groups
 from streamreg.sources.shared_columns import ColumnReader, SharedColumns, SharedRows
-from streamreg.sources.sizes import PARTITION_ROWS, batch_rows, bundles, partition_rows
+from streamreg.sources.sizes import PARTITION_ROWS, batch_rows, bundles, partition_rows, share_rows
 
 _LOCAL_BUFFER_BYTES = 16 << 10  # for the headers of pages, which themselves then pass it by
 _LEAST_REQUEST_BYTES = 256 << 10
@@ -116,7 +116,7 @@ class _RowGroups(Partition):
 
     def shares(self) -> Iterable[Partition]:
         columns, rows, selection = self.projection.stored, len(self.rows), self.projection.selection
-        is_flat, step = selection.roots == selection.stored, batch_rows(len(columns))
+        is_flat, step = selection.roots == selection.stored, share_rows(len(columns))
         if len(columns) < _MANY_COLUMNS or rows > PARTITION_ROWS or self.file.store or not is_flat:
             return [self]
         shared = SharedColumns(columns, self._column_reader)

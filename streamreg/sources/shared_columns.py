@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streamreg.sources.base import Batch, Partition, Position
+from streamreg.sources.sizes import batch_rows
 
 ColumnReader = Callable[[Sequence[str]], list[pa.ChunkedArray]]
 
@@ -67,6 +68,9 @@ class SharedRows(Partition):
 
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
         row = self.start.rows_before + self.rows.start
-        for data in self.shared.table().slice(self.rows.start, len(self.rows)).to_batches():
+        table = self.shared.table().slice(self.rows.start, len(self.rows))
+        # Of equal lengths, since a short batch at the end would be summed exactly.
+        count = max(len(self.rows) // batch_rows(table.num_columns), 1)
+        for data in table.to_batches(-(-len(self.rows) // (64 * count)) * 64):
             yield Batch(self.finish(data), Position(self.start.file, row))
             row += data.num_rows

@@ -27,6 +27,11 @@ def partition_rows(columns: int) -> int:
     return min(PARTITION_ROWS, 4 * batch_rows(columns)) if columns > _WIDE else PARTITION_ROWS
 
 
+def share_rows(columns: int) -> int:
+    """The least rows that a thread takes of shared columns. Each share costs a merge."""
+    return max(batch_rows(columns), BATCH_ROWS * 48 // columns)
+
+
 def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[list[Item]]:
     """Runs of neighbours whose shares add up to at most 1; a larger item stands alone."""
     bundle: list[Item] = []

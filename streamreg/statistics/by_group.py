@@ -67,7 +67,8 @@ class GroupMoments:
         return codes
 
     def _make_room(self) -> None:
-        if self.groups.count > len(old := self.records):
+        # Vectors run past the last record in use.
+        if self.groups.count >= len(old := self.records):
             self.records = aligned_zeros(_GROWTH * self.groups.count, old.shape[1])
             self.records[: len(old)] = old
 

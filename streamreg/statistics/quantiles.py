@@ -9,11 +9,10 @@ import numpy as np
 
 from streamreg.design.encoder import Encoder, as_floats
 from streamreg.design.expressions import evaluate
-from streamreg.kernels.compile import Floats
+from streamreg.kernels.bins import add_by_range
 from streamreg.sources import Batch
 
 _BINS, _FEWEST_BINS = 1 << 18, 1 << 8
-_SIGN = np.uint64(1 << 63)
 
 
 class Selection:
@@ -33,15 +32,13 @@ class Selection:
         """Look next within these disjoint ranges, each given with the count of values below it."""
         ordered = sorted(ranges)
         self._below = [ranges[each] for each in ordered]
-        self._lows, self._highs = _sortable(np.array(ordered).reshape(-1, 2).T.copy())
+        self._ranges = np.array(ordered).reshape(-1, 2)
         self._bins = int(max(min(_BINS // max(len(ranges), 1), 16 * rows), _FEWEST_BINS))
-        self._widths = (self._highs - self._lows) // np.uint64(self._bins) + np.uint64(1)
         self._clear()
 
     def _clear(self) -> None:
-        size = self._bins * len(self._lows)
-        self._counts = np.zeros(size)
-        self._least, self._greatest = np.full(size, np.inf), np.full(size, -np.inf)
+        self._table = np.tile([0.0, np.inf, -np.inf], (len(self._ranges), self._bins, 1))
+        """By range and bin: the count, the least value and the greatest."""
 
     def fresh(self) -> Selection:
         result = copy.copy(self)
@@ -52,43 +49,26 @@ class Selection:
         encoded = self._encoder.encode(batch)
         response = self._encoder.layout.spec.model.response
         values = as_floats(evaluate(response.expression, batch.data).values)
-        rows = np.flatnonzero(encoded.keep & ~np.isnan(values))
-        keys = _sortable(values[rows])
-        within = np.searchsorted(self._lows, keys, side="right") - 1
-        inside = (within >= 0) & (keys <= self._highs[within])
-        rows, keys, within = rows[inside], keys[inside], within[inside]
-        offsets = (keys - self._lows[within]) // self._widths[within]
-        bins = within * self._bins + offsets.astype(np.int64)
-        np.add.at(self._counts, bins, encoded.weights[rows] if len(encoded.weights) else 1.0)
-        np.minimum.at(self._least, bins, values[rows])
-        np.maximum.at(self._greatest, bins, values[rows])
+        add_by_range(np.array(values), encoded.weights, encoded.keep, self._ranges, self._table)
 
     def merge(self, later: Selection) -> None:
-        self._counts += later._counts
-        np.minimum(self._least, later._least, out=self._least)
-        np.maximum(self._greatest, later._greatest, out=self._greatest)
+        for index, join in enumerate((np.add, np.minimum, np.maximum)):
+            join(self._table[..., index], later._table[..., index], out=self._table[..., index])
 
     def narrow(self) -> None:
         """After a pass, note the ranks that it settled and aim at the bins of the rest."""
-        counts = self._counts.reshape(len(self._lows), -1)
-        ends = (np.cumsum(counts, axis=1) + np.array(self._below)[:, None]).ravel()
+        ends = (np.cumsum(self._table[..., 0], axis=1) + np.array(self._below)[:, None]).ravel()
         ranges, rows = {}, 0.0
         for rank in self._ranks:
             if rank in self.found:
                 continue
             index = int(np.searchsorted(ends, rank, side="right"))
-            least, greatest = float(self._least[index]), float(self._greatest[index])
-            below = ends[index] - self._counts[index]
+            count, least, greatest = self._table.reshape(-1, 3)[index].tolist()
+            below = ends[index] - count
             if least == greatest or rank == below:
                 self.found[rank] = least
             elif rank == ends[index] - 1:
                 self.found[rank] = greatest
             else:
-                ranges[least, greatest], rows = below, max(rows, self._counts[index])
+                ranges[least, greatest], rows = below, max(rows, count)
         self._aim(ranges, rows)
-
-
-def _sortable(values: Floats) -> np.ndarray[tuple[int, ...], np.dtype[np.uint64]]:
-    """Integers in the same order as the floats."""
-    bits = (values + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
-    return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
