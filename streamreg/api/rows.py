@@ -18,7 +18,7 @@ from streamreg.execution import dask
 from streamreg.execution.runner import Runner
 from streamreg.execution.threads import Work
 from streamreg.inference.estimates import Estimates
-from streamreg.inference.row_results import INFLUENCE, Extrapolation, RowResult, leverage
+from streamreg.inference.row_results import INFLUENCE, Extrapolation, RowResult, fitted, leverage
 from streamreg.inference.rows import RowModel, Tally
 from streamreg.inference.support import require_plain
 from streamreg.sources import Batch, FileSource, Request, Source, Use
@@ -100,7 +100,9 @@ class Rows:
         influence = any(result in INFLUENCE for result in results)
         if influence:
             require_plain(self._fit._problem.model, "A measure of influence", effects=True)
-        model = RowModel(self._fit, influence or leverage in results, self._predicting)
+        model = RowModel(
+            self._fit, influence or leverage in results, self._predicting, fitted in results
+        )
         check = influence or self._claims_fitted
         uses = model.encoder.layout.spec.request.columns
         columns = {**_uses_of(self._kept.names, uses), **model.encoder.request.columns}

@@ -11,7 +11,7 @@ from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, product, tr
 from streamreg.kernels.compile import Floats, Mask
 from streamreg.kernels.workspace import padded
 
-_MANY_COLUMNS = 256  # from which Gram-Schmidt in double-double takes long enough to notice
+_MANY_COLUMNS = 512  # from which Gram-Schmidt in double-double takes long enough to notice
 _MARGIN = 1e-4  # of each column's square, that the others must leave for float64 to factorize
 
 

@@ -46,7 +46,10 @@ class QuadraticForm(NamedTuple):
 class RowModel:
     """What a worker needs of a fit. Each partition takes its own `fork`."""
 
-    def __init__(self, fit: Estimates, leverage: bool = False, predicting: bool = False) -> None:
+    def __init__(
+        self, fit: Estimates, leverage: bool = False, predicting: bool = False, fitted: bool = False
+    ) -> None:
+        """`leverage` must be asked for. Asking for `fitted` saves a second look at the rows."""
         problem, solution = fit._problem, fit._solution
         self.reader = Reader(problem, _predictors(fit) if predicting else None)
         self.slots.idle = _idle_groupings(fit) if predicting else frozenset()
@@ -58,6 +61,10 @@ class RowModel:
         self.magnitude = float(np.abs(self.residual[0, 0, :size]) @ norms)
         """The norm of the terms that cancel in the residuals."""
         self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(fit.sse)
+        self.at_once = self.residual
+        """The directions that every block finds."""
+        if fitted and not (self.exact or problem.absorbed):
+            self.at_once = np.concatenate([self.residual, self.response], axis=1)
         self.hat = self.level_leverage = None
         if leverage:
             require_leverage(problem.model)
@@ -120,7 +127,8 @@ class RowBlock:
         self.rows = model.reader.read(batch)
         self.encoded, self.cells = self.rows.encoded, self.rows.cells
         self._operands = self.rows.regressed
-        self.residual: Floats = _project(self._operands, model.residual, model.exact)[0]
+        self._projected = _project(self._operands, model.at_once, model.exact)
+        self.residual: Floats = self._projected[0]
         self.keep: Mask = self.encoded.keep
         self.complete = bool(self.keep.all())
         if np.isinf(self.residual).any():
@@ -131,6 +139,8 @@ class RowBlock:
 
     @cached_property
     def response(self) -> Floats:
+        if len(self._projected) > 1:
+            return self._projected[1]  # type: ignore[no-any-return]
         return _project(self.rows.stored, self.model.response, False)[0]  # type: ignore[no-any-return]
 
     @cached_property

@@ -20,8 +20,8 @@ from streamreg.sources.pruning import matching_row_groups
 from streamreg.sources.shared_columns import ColumnReader, SharedColumns, SharedRows
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows, bundles, partition_rows, share_rows
 
-_LOCAL_BUFFER_BYTES = 16 << 10  # for the headers of pages, which themselves then pass it by
-_LEAST_REQUEST_BYTES = 256 << 10
+_BUFFER_BYTES, _HEADER_BYTES = 256 << 10, 16 << 10
+_BULKY_BYTES = 4  # a value
 _REMOTE_BYTES = 64 << 20
 """The most that a partition holds of a remote file's raw bytes."""
 _MANY_COLUMNS = 16
@@ -119,7 +119,7 @@ class _RowGroups(Partition):
         is_flat, step = selection.roots == selection.stored, share_rows(len(columns))
         if len(columns) < _MANY_COLUMNS or rows > PARTITION_ROWS or self.file.store or not is_flat:
             return [self]
-        shared = SharedColumns(columns, self._column_reader)
+        shared = SharedColumns(columns, rows, self._column_reader)
         start, count = Position(self.file.path, self.rows.start), max(rows // step, 1)
         edges = [rows * index // count // 64 * 64 for index in range(count)]
         return [
@@ -151,7 +151,9 @@ class _RowGroups(Partition):
 
     def _buffering(self, footer: pq.FileMetaData, columns: list[str]) -> dict[str, Any]:
         if self.file.store is None or self.file.contents is not None:
-            return {"pre_buffer": False, "buffer_size": _LOCAL_BUFFER_BYTES}
+            # Large pages would only be copied once more, so their buffer is just for headers.
+            bulky = self.file.size > _BULKY_BYTES * footer.num_rows * footer.num_columns
+            return {"pre_buffer": False, "buffer_size": _HEADER_BYTES if bulky else _BUFFER_BYTES}
         # Latency rules: fetch all the column chunks at once where they fit, else in long reads.
         wanted = set(columns)
         leaves = [i for i in range(footer.num_columns) if footer.schema.column(i).path in wanted]
@@ -159,7 +161,7 @@ class _RowGroups(Partition):
         needed = sum(group.column(i).total_compressed_size for group in groups for i in leaves)
         if needed <= _REMOTE_BYTES:
             return {"pre_buffer": True}
-        share = max(_REMOTE_BYTES // len(leaves), _LEAST_REQUEST_BYTES)
+        share = max(_REMOTE_BYTES // len(leaves), _BUFFER_BYTES)
         return {"pre_buffer": False, "buffer_size": share}
 
 

@@ -19,15 +19,18 @@ from streamreg.sources.sizes import batch_rows
 
 ColumnReader = Callable[[Sequence[str]], list[pa.ChunkedArray]]
 
-_TURNS = 24  # enough to share evenly, and few enough that Python's cost for each does not show
+_TURN_VALUES = 1 << 18  # so that Python's cost for each turn does not show
 
 
 class SharedColumns:
     def __init__(
-        self, names: Sequence[str], opened: Callable[[], AbstractContextManager[ColumnReader]]
+        self,
+        names: Sequence[str],
+        rows: int,
+        opened: Callable[[], AbstractContextManager[ColumnReader]],
     ) -> None:
         """Each thread calls `opened` for a reader of its own."""
-        self._names, self._opened, step = names, opened, -(-len(names) // _TURNS)
+        self._names, self._opened, step = names, opened, max(_TURN_VALUES // rows, 1)
         self._turns = [_Turn(names[start : start + step]) for start in range(0, len(names), step)]
 
     def table(self) -> pa.Table:
