@@ -42,7 +42,7 @@ def imported(folder):
 
 
 def test_every_import_is_declared():
-    extras = ["plot", "dask", "sklearn"]
+    extras = ["plot", "dask", "pandas", "sklearn"]
     assert imported("streamreg") - declared(*extras) <= CALLERS_OWN
     assert (imported("tests") | imported("data_gen")) - declared(*extras, "test") == set()
 
@@ -76,3 +76,10 @@ def test_a_missing_extra_says_how_to_install_it(extra, module, options, tmp_path
     )
     assert done.returncode == 1
     assert f"pip install '.[{extra}]'".encode() in done.stderr
+
+
+def test_a_frame_without_pandas_says_how_to_install_it(monkeypatch):
+    rows = sr.ols("y ~ x", {"x": [0, 1, 2], "y": [1, 2, 2]}).residuals()
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(sr.StreamregError, match=r"pip install '\.\[pandas\]'"):
+        rows.to_pandas()

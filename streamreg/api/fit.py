@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,7 @@ from streamreg.inference.support import require_plain, require_supported
 from streamreg.inference.tables import table_of
 from streamreg.inference.vcov import Vcov, checked
 from streamreg.kernels.compile import Floats
+from streamreg.reporting.plain import json_rows, strict
 from streamreg.reporting.summary import Summary, summarize
 from streamreg.sources import FileSource, Source, open_source
 from streamreg.sources.streams import already_read
@@ -71,10 +71,6 @@ class Fit(Estimates):
     def to_dict(self) -> dict[str, Any]:
         """Everything in the summary, with None for numbers that JSON cannot hold."""
 
-        def strict(value: Any) -> Any:
-            return None if isinstance(value, float) and not math.isfinite(value) else value
-
-        rows = [self[name]._asdict() for name in self.names]
         scalars = {name: strict(getattr(self, name)) for name in _SCALARS}
         if self._problem.absorbed:
             scalars |= {name: strict(getattr(self, name)) for name in _WITH_EFFECTS}
@@ -83,7 +79,7 @@ class Fit(Estimates):
             scalars["instrument_tests"] = [
                 {key: strict(value) for key, value in vars(test).items()} for test in tests if test
             ]
-        return {**scalars, "coefficients": [{k: strict(v) for k, v in r.items()} for r in rows]}
+        return {**scalars, "coefficients": json_rows(self.tidy())}
 
     def t_test(self, term: str, value: float = 0, alternative: str = "two-sided") -> TestResult:
         """Whether a coefficient differs from `value`, or is "less" or "greater"."""

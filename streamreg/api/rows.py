@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,14 +14,15 @@ import pyarrow as pa
 from streamreg.api.writing import is_folder, require_not_input, write_file, write_parts
 from streamreg.atomic import PathLike
 from streamreg.design.kinds import values_of
-from streamreg.errors import DataError, ModelError, unknown_name
+from streamreg.errors import DataError, MissingExtraError, ModelError, unknown_name
 from streamreg.execution import dask
 from streamreg.execution.runner import Runner
 from streamreg.execution.threads import Work
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.row_results import INFLUENCE, Extrapolation, RowResult, fitted, leverage
-from streamreg.inference.rows import RowModel, Tally
+from streamreg.inference.rows import RowModel
 from streamreg.inference.support import require_plain
+from streamreg.inference.tally import Tally
 from streamreg.sources import Batch, FileSource, Request, Source, Use
 from streamreg.sources.arrays import from_numpy
 
@@ -74,6 +76,8 @@ class Rows:
         return pa.Table.from_batches(list(self), self.schema)
 
     def to_pandas(self) -> Any:
+        if find_spec("pandas") is None:
+            raise MissingExtraError("pandas")
         return self.to_arrow().to_pandas()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -139,7 +143,7 @@ class _Compute:
                 values = [np.ma.masked_array(each, ~block.keep) for each in values]
             arrays = [*(_carried(batch, field) for field in kept), *map(from_numpy, values)]
             if self.tallies:
-                tally += block.tally()
+                tally += Tally.of(block)
             yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
         yield tally
 

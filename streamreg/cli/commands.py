@@ -6,23 +6,21 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from streamreg.api.accumulator import Accumulator
 from streamreg.api.by_group import GroupFits, ols_by
 from streamreg.api.fit import Fit
 from streamreg.api.ols import ols
 from streamreg.api.states import state_of
-from streamreg.api.writing import require_not_input
-from streamreg.atomic import local_path, remove_leftovers
-from streamreg.cli.arguments import CSV_OPTIONS
+from streamreg.atomic import local_path
+from streamreg.cli.locking import locked
+from streamreg.cli.settings import check_outputs, row_rules_of, runner_options, source_of, vcov_of
 from streamreg.design.spec import RowRules
-from streamreg.errors import DataError, MissingExtraError, ModelError, OutputError, StateError
+from streamreg.errors import DataError, ModelError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
 from streamreg.inference.support import require_one_pass, require_plain
-from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
-from streamreg.sources import Source, csv, open_source
+from streamreg.sources import Source
 from streamreg.sources.streams import already_read
 from streamreg.statistics.state import State
 
@@ -40,24 +38,24 @@ def fit(options: Namespace) -> None:
 
         require_plain(outline, "A report")
         require_matplotlib()
-    source = _source(options)
-    _check_outputs(source, options.residuals, options.report, options.save)
+    source = source_of(options)
+    check_outputs(source, options.residuals, options.report, options.save)
     if (options.keep or options.residual_columns) and not options.residuals:
         raise ModelError("--keep and --residual-columns need --residuals OUT.")
     if (options.residuals or options.report) and not source.repeatable:
         raise already_read()
-    with _running(options) as running:
+    with runner_options(options) as running:
         result = ols(
             options.formula,
             source,
-            vcov=_vcov(options),
+            vcov=vcov_of(options),
             checkpoint=options.checkpoint,
-            **_row_rules(options),
+            **row_rules_of(options),
             **running,
         )
         _show(result, options.json)
         if options.save:
-            with _locked(options.save):
+            with locked(options.save):
                 Accumulator._of(state_of(result, options.formula)).save(options.save)
         if options.residuals:
             columns = options.residual_columns and options.residual_columns.split(",")
@@ -72,27 +70,29 @@ def _fit_by_group(options: Namespace) -> None:
     for name in ("residuals", "report", "save", "checkpoint"):
         if getattr(options, name):
             raise ModelError(f"--by does not support --{name}.")
-    source, rules = _source(options), _row_rules(options)
-    _check_outputs(source, options.output)
-    with _running(options) as running:
-        fits = ols_by(options.formula, source, options.by, vcov=_vcov(options), **rules, **running)
+    source, rules = source_of(options), row_rules_of(options)
+    check_outputs(source, options.output)
+    with runner_options(options) as running:
+        fits = ols_by(
+            options.formula, source, options.by, vcov=vcov_of(options), **rules, **running
+        )
     if options.output:
         fits.write(options.output)
     _show(fits, options.json)
 
 
 def update(options: Namespace) -> None:
-    with _locked(options.state), _running(options) as running:
+    with locked(options.state), runner_options(options) as running:
         state = _state_to_update(options)
         before = state.n
-        state.update(_source(options), **running).save(options.state)
+        state.update(source_of(options), **running).save(options.state)
     _log.info(f"Added {state.n - before:,} observations: {options.state} has {state.n:,}.")
 
 
 def merge(options: Namespace) -> None:
     if len(set(map(local_path, options.states))) < len(options.states):
         raise StateError("A state is named twice, so its rows would count twice.")
-    with _locked(options.output):
+    with locked(options.output):
         total = Accumulator.load(options.states[0])
         for path in options.states[1:]:
             state = Accumulator.load(path)
@@ -128,34 +128,8 @@ def _show(result: Fit | GroupFits, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.summary())
 
 
-def _source(options: Namespace) -> Source:
-    given = {name: value for name in CSV_OPTIONS if (value := getattr(options, name)) is not None}
-    return csv(options.data, **given) if given else open_source(options.data)
-
-
-def _row_rules(options: Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("weights", "freq_weights", "where")}
-
-
-def _vcov(options: Namespace) -> Vcov:
-    if options.cluster:
-        return Cluster(*options.cluster)
-    return options.vcov if options.newey_west is None else NeweyWest(options.newey_west)
-
-
-def _check_outputs(source: Source, *paths: str | None) -> None:
-    """Before the long work, and not after it."""
-    given = [path for path in paths if path]
-    if len(set(map(local_path, given))) < len(given):
-        raise OutputError(f"Each of {', '.join(given)} needs a path of its own.")
-    for path in given:
-        require_not_input(path, source)
-        if not local_path(path).parent.is_dir():
-            raise OutputError(f"Cannot write {path}: its folder does not exist.")
-
-
 def _state_to_update(options: Namespace) -> Accumulator:
-    rules = _row_rules(options)
+    rules = row_rules_of(options)
     if not local_path(options.state).exists():
         if options.formula is None:
             raise StateError(f"There is no state at {options.state}. Pass --formula to start one.")
@@ -173,52 +147,7 @@ def _state_to_update(options: Namespace) -> Accumulator:
 
 @contextmanager
 def _saved_fit(options: Namespace, output: str | None) -> Iterator[tuple[Fit, Source]]:
-    result, source = Accumulator.load(options.state).finalize(), _source(options)
-    _check_outputs(source, options.state, output)
-    with _running(options) as running:
+    result, source = Accumulator.load(options.state).finalize(), source_of(options)
+    check_outputs(source, options.state, output)
+    with runner_options(options) as running:
         yield replace(result, _runner=Runner(**running)), source
-
-
-@contextmanager
-def _running(options: Namespace) -> Iterator[dict[str, Any]]:
-    """The arguments that say where and how a pass runs."""
-    running = {"threads": options.threads, "progress": options.progress}
-    if options.scheduler is None:
-        yield running
-        return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise MissingExtraError("dask") from error
-    try:
-        client = Client(options.scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ModelError(
-            f"Cannot reach a Dask scheduler at {options.scheduler}: {error}"
-        ) from error
-    with client:
-        yield {**running, "executor": client}
-
-
-@contextmanager
-def _locked(state: str) -> Iterator[None]:
-    """Wait until no other command is writing this state."""
-    from filelock import FileLock, Timeout
-
-    path = local_path(state)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    if not path.parent.is_dir():
-        raise OutputError(f"Cannot write {state}: its folder does not exist.")
-    try:
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            _log.info(f"Waiting for another command to finish with {state}.")
-            lock.acquire()
-    except OSError as error:
-        raise OutputError(f"Cannot lock {state}: {error.strerror or error}.") from error
-    try:
-        remove_leftovers(path)
-        yield
-    finally:
-        lock.release()

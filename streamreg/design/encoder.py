@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions import evaluate, result_type
-from streamreg.design.expressions.arrow import bits, from_arrow, view
-from streamreg.design.expressions.units import unconverted
-from streamreg.design.expressions.vectors import as_numbers
+from streamreg.design.expressions import evaluate
+from streamreg.design.expressions.arrow import as_floats
 from streamreg.design.kinds import (
-    FLOAT64_ROUNDING,
     Kind,
     is_readable_as,
     kind_of,
     readable,
-    storage_of,
-    values_of,
 )
-from streamreg.design.layout import ARGUMENT, Input, Layout
+from streamreg.design.layout import ARGUMENT, Layout
+from streamreg.design.masks import drop_missing, matching_rows
+from streamreg.design.plans import Plan, locate, plan_for
 from streamreg.design.splines import spline_basis
 from streamreg.errors import DataError
 from streamreg.formula import Expression, Factor, Spline
@@ -35,10 +31,6 @@ from streamreg.sources.arrays import from_numpy, record_batch
 
 UNWEIGHTED = np.empty(0)
 NO_CELLS = np.empty((0, 0), np.int32)
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 @dataclass
@@ -53,6 +45,8 @@ class Encoded:
     start: Position
     memory: object
     """What `inputs` points into."""
+    matches: Mask | None = None
+    """The rows that pass `where`, if there is one."""
     filtered: int = 0
     """Rows that `where` rules out."""
     outside_domain: int = 0
@@ -61,16 +55,6 @@ class Encoded:
     def frame(self, cells: Codes = NO_CELLS, weights: Floats | None = None) -> Frame:
         chosen = self.weights if weights is None else weights
         return Frame(self.inputs, self.products, chosen, self.keep, cells)
-
-
-class Plan(NamedTuple):
-    """How to read the inputs from batches of one schema."""
-
-    schema: pa.Schema
-    stored: list[pa.DataType]
-    """The type of each input, which an overflow can change from one batch to the next."""
-    inputs: Integers
-    rounding: Floats
 
 
 class Encoder:
@@ -104,6 +88,7 @@ class Encoder:
         plain_rows = rules.weights is None and rules.where is None and not rules.ids
         self.is_plain = self.reads_in_place and plain_rows and not self._labels
         """Whether nothing but kernels looks at a batch."""
+        self._plan = partial(plan_for, self._inputs, self._products)
         self._stored_plan: Plan | None = None
         self._computed_plan: Plan | None = None
 
@@ -132,7 +117,8 @@ class Encoder:
         )
 
         if rules.where is not None and not self.predicting:
-            drop_unmatched(keep, rules.where, data)
+            encoded.matches = matching_rows(rules.where, data)
+            keep &= encoded.matches
             encoded.filtered = len(keep) - int(np.count_nonzero(keep))
         if lost:
             encoded.outside_domain = int(np.count_nonzero(np.logical_or.reduce(lost) & keep))
@@ -198,23 +184,6 @@ class Encoder:
                 f"but {expected.value} in the model's first data.{advice}"
             )
 
-    def _plan(self, schema: pa.Schema, children: list[int], stored: list[pa.DataType]) -> Plan:
-        storages = [storage_of(found) for found in stored]
-        inputs = np.zeros((len(children), columns.FIELDS), np.int64)
-        inputs[:, columns.CHILD], inputs[:, columns.STRIDE] = children, 1
-        inputs[:, columns.KIND] = [storage.layout for storage in storages]
-        inputs[:, columns.DIVISOR] = [storage.divisor for storage in storages]
-        inherited = np.array([*(_inherited(each, schema) for each in self._inputs), (0.0, 0.0)])
-        by_input = np.maximum([*(storage.rounding for storage in storages), 0.0], inherited[:, 0])
-        rounding = by_input[self._products].max(axis=1)
-        if self._products.shape[1] > 1:
-            # Powers are formed in double-double: they are as distinct as the stored values.
-            is_power = self._products[:, 0] == self._products[:, 1]
-            rounding[is_power] = np.minimum(rounding[is_power], FLOAT64_ROUNDING**2)
-        is_single = (self._products[:, 1:] < 0).all(axis=1)
-        absolute = inherited[self._products[:, 0], 1] * is_single
-        return Plan(schema, stored, inputs, np.stack([rounding, absolute]))
-
     def _weigh(self, encoded: Encoded, array: pa.Array) -> None:
         rules, keep = self.layout.spec.rules, encoded.keep
         if kind_of(array.type, str(rules.weights)) is Kind.CATEGORY:
@@ -233,54 +202,3 @@ class Encoder:
         encoded.weightless = int(np.count_nonzero(keep & (weights == 0)))
         keep &= weights > 0
         encoded.weights = weights
-
-
-def _inherited(source: Input, schema: pa.Schema) -> tuple[float, float]:
-    """The relative and absolute error that an input has from before a change of units."""
-    core, shift = unconverted(source.factor.expression)
-    if source.part != ARGUMENT or core is source.factor.expression:
-        return 0.0, 0.0
-    stored = values_of(result_type(core, schema))
-    rounding = storage_of(stored).rounding if pa.types.is_floating(stored) else 0.0
-    return rounding, rounding * shift
-
-
-def locate(data: pa.RecordBatch, inputs: Integers) -> object:
-    """Fill in where the inputs are, in one call for all. They stay valid while the result lives."""
-    capsule = data.__arrow_c_array__()[1]
-    columns.locate_arrow(_capsule_pointer(capsule, b"arrow_array"), inputs)
-    return capsule
-
-
-def as_floats(array: pa.Array) -> Floats:
-    """Numbers or times as float64, with NaN for null."""
-    numbers = as_numbers(from_arrow(array))
-    floats = (
-        numbers.floats if numbers.valid is None else np.where(numbers.valid, numbers.floats, np.nan)
-    )
-    return np.broadcast_to(floats, len(array))
-
-
-def drop_unmatched(keep: Mask, where: Expression, data: pa.RecordBatch) -> None:
-    """Clear `keep` where the condition is false or missing."""
-    condition = evaluate(where, data).values
-    if drop_missing(keep, condition):
-        keep &= bits(condition, 1)
-
-
-def drop_missing(keep: Mask, array: pa.Array) -> bool:
-    """Clear `keep` where the array is null or NaN. Returns whether it has any values."""
-    stored, types = array.type, pa.types
-    if array.null_count == len(array):
-        keep[:] = False
-        return False
-    if types.is_dictionary(stored) and (
-        array.dictionary.null_count or types.is_floating(stored.value_type)
-    ):
-        return drop_missing(keep, array.dictionary_decode())
-    if array.null_count:
-        keep &= bits(array, 0)
-    if types.is_floating(stored):
-        values = view(array, f"f{stored.byte_width}")
-        keep &= values == values
-    return True

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamreg.design.expressions.arrow import TICKS_A_SECOND
 from streamreg.errors import DataError
 from streamreg.kernels import columns
+from streamreg.sources.arrays import TICKS_A_SECOND
 
 
 class Kind(Enum):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.arrow import from_arrow, view
+from streamreg.design.expressions.arrow import from_arrow
 from streamreg.design.expressions.vectors import Numbers, Times
 from streamreg.design.kinds import Kind, kind_of
 from streamreg.kernels.compile import Integers
 from streamreg.kernels.hashing import combine_keys, hash_text
-from streamreg.sources.arrays import from_numpy
+from streamreg.sources.arrays import TICKS_A_SECOND, from_numpy, view
 
 _INTEGER, _FRACTION, _LARGE_UNSIGNED = range(3)
 
@@ -85,7 +85,7 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     if first == second:
         return first
     if types.is_temporal(first):
-        return max(first, second, key=lambda each: ["s", "ms", "us", "ns"].index(each.unit))
+        return max(first, second, key=lambda each: TICKS_A_SECOND[each.unit])
     if types.is_large_string(first) or types.is_large_binary(first):
         return pa.large_binary()
     if any(types.is_floating(each) or getattr(each, "scale", 0) for each in (first, second)):

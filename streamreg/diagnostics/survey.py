@@ -10,7 +10,8 @@ from streamreg.diagnostics.auxiliary import Auxiliary
 from streamreg.diagnostics.curve import Curve
 from streamreg.diagnostics.influence import Influence
 from streamreg.diagnostics.plan import Plan, Sample
-from streamreg.inference.rows import RowModel, Tally
+from streamreg.inference.rows import RowModel
+from streamreg.inference.tally import Tally
 from streamreg.sources import Batch
 from streamreg.statistics.densities import MOST_POINTS, Densities
 from streamreg.statistics.distribution import Distribution
@@ -33,7 +34,7 @@ class Survey:
 
     def update(self, batch: Batch) -> None:
         block = self.model.read(batch)
-        tally = block.tally()
+        tally = Tally.of(block)
         self.tally += tally
         if tally.rows and self._may_be_fitted:
             with np.errstate(all="ignore"):  # Rows that are left out are NaN.

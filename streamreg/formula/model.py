@@ -38,10 +38,6 @@ class Formula:
         """Every column that it names, even to remove it."""
         return self._parts.columns
 
-    @property
-    def has_dot(self) -> bool:
-        return self._parts.has_dot
-
     def expand(self, available: Sequence[str]) -> Model:
         """The model in which `.` stands for the `available` columns that have no other part."""
         parts = self._parts

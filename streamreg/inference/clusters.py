@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.design.encoder import drop_missing
+from streamreg.design.masks import drop_missing
 from streamreg.errors import DataError
 from streamreg.inference.estimates import Covariance, Estimates
-from streamreg.inference.rows import RowBlock, RowModel, Tally
+from streamreg.inference.rows import RowBlock, RowModel
 from streamreg.inference.sandwich import Meat
+from streamreg.inference.tally import Tally
 from streamreg.inference.vcov import Cluster
 from streamreg.kernels.compile import Floats
 from streamreg.statistics.group_table import GroupTable

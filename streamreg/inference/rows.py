@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.design.encoder import Encoder
-from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.inference.estimates import Estimates
-from streamreg.inference.geometry import ARITHMETIC_NOISE
 from streamreg.inference.reading import Operands, Reader
 from streamreg.inference.support import require_leverage
 from streamreg.kernels import rows as kernels
@@ -203,10 +200,6 @@ class RowBlock:
         """out[groups[row]] += vector[row] · slots of the row, over the rows that are used."""
         kernels.cross_by_group(*self._operands, vector, groups, out)
 
-    def tally(self) -> Tally:
-        squares = kernels.sum_of_squares(self.residual, self.encoded.weights, self.keep)
-        return Tally(int(np.count_nonzero(self.keep)), squares)
-
     @property
     def _frequency(self) -> bool:
         return self.model.reader.frequency
@@ -220,34 +213,3 @@ def _project(operands: Operands, directions: Floats, exact: bool) -> Floats:
     out = np.empty((directions.shape[1], len(operands.frame.keep)))
     kernels.project(*operands, directions, exact, out)
     return out
-
-
-@dataclass(frozen=True)
-class Tally:
-    """Enough of a further pass to tell whether it saw the fitted rows."""
-
-    rows: int = 0
-    sse: float = 0.0
-    unidentified: int = 0
-    """Rows with no cluster id."""
-
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(
-            self.rows + other.rows, self.sse + other.sse, self.unidentified + other.unidentified
-        )
-
-    def require_fitted(self, fit: Estimates, model: RowModel) -> None:
-        rows, rounding = fit._problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
-        # An SSE of zero stands for any that is below the noise.
-        noise = 2 * np.abs(model.residual[0, 0]) @ fit._problem.geometry().noise
-        slack = 1e-10 * fit.sse + rounding * math.sqrt(fit.sse) + noise**2
-        if self.rows != rows:
-            difference = f"it has {self.rows:,} usable rows, and the fit had {rows:,}"
-        elif not abs(self.sse - fit.sse) <= slack:
-            difference = f"its SSE is {self.sse:.12g}, and that of the fit is {fit.sse:.12g}"
-        else:
-            return
-        raise DataError(
-            "This is not the data that was fitted, or it has changed, or the fit's rows have been "
-            f"discounted: {difference}."
-        )

@@ -15,10 +15,11 @@ import numpy as np
 from streamreg.design.matrices import NO_CATEGORIES, frame_of
 from streamreg.inference.estimates import Covariance, Estimates
 from streamreg.inference.geometry import Geometry
-from streamreg.inference.rows import RowBlock, RowModel, Tally
+from streamreg.inference.rows import RowBlock, RowModel
+from streamreg.inference.tally import Tally
 from streamreg.inference.vcov import NeweyWest
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.rows import moving_sums
+from streamreg.kernels.residuals import moving_sums
 from streamreg.sources import Batch
 from streamreg.statistics.products import Products, dense_slots
 from streamreg.statistics.windows import WindowSums
@@ -40,7 +41,7 @@ class Meat(ABC):
 
     def update(self, batch: Batch) -> None:
         block = self.model.read(batch)
-        self.tally += block.tally()
+        self.tally += Tally.of(block)
         scores = block.residual / (self.model.sigma or 1.0)
         self._add(block, scores if block.precision is None else scores * block.precision)
 

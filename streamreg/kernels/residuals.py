@@ -1,7 +1,13 @@
-"""Sums over residuals, for the tests of a model's assumptions."""
+"""Sums over residuals and scores."""
 
-from streamreg.kernels.compile import Floats, kernel
-from streamreg.kernels.vectors import LANES, load, multiply_add, splat, total
+from streamreg.kernels.compile import Floats, Mask, kernel
+from streamreg.kernels.vectors import (
+    LANES,
+    load,
+    multiply_add,
+    splat,
+    total,
+)
 
 
 @kernel
@@ -56,3 +62,27 @@ def add_curvature(
         be += w * b * e
     for k, each in enumerate((aa, ab, ae, ab, bb, be)):
         out[k // 3, k % 3] += each
+
+
+@kernel
+def moving_sums(rows: Floats, out: Floats) -> None:
+    """out[k, t] = Σ rows[k, t : t + length], for the length that makes `out` end with `rows`."""
+    lags = rows.shape[1] - out.shape[1]
+    for k in range(len(rows)):
+        leaving, entering, sums = rows[k], rows[k, lags:], out[k]
+        running = 0.0
+        for t in range(lags):
+            running += leaving[t]
+        for t in range(len(sums)):
+            sums[t] = running + entering[t]
+            running += entering[t] - leaving[t]
+
+
+@kernel
+def sum_of_squares(values: Floats, weights: Floats, keep: Mask) -> float:
+    """Σ weights · values² over the rows that are kept. Empty weights count as 1."""
+    even = odd = 0.0
+    for r in range(len(values)):
+        square = values[r] * values[r] * (weights[r] if len(weights) else 1.0)
+        even, odd = odd, even + (square if keep[r] else 0.0)
+    return even + odd

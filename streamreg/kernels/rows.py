@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cells import VALUE, Sparse, slot_of
-from streamreg.kernels.compile import Codes, Floats, Mask, helper, kernel
+from streamreg.kernels.compile import Codes, Floats, helper, kernel
 from streamreg.kernels.pointers import LOOK_AHEAD, prefetch_row, start_of
 from streamreg.kernels.products import inner
 from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, combine_exactly, load_tile
@@ -183,27 +183,3 @@ def cross_by_group(
             for e in range(len(sparse.entries)):
                 value = values[sparse.entries[e, VALUE], r]
                 sums[slot_of(frame, sparse, e, start + r)] += factor * value
-
-
-@kernel
-def moving_sums(rows: Floats, out: Floats) -> None:
-    """out[k, t] = Σ rows[k, t : t + length], for the length that makes `out` end with `rows`."""
-    lags = rows.shape[1] - out.shape[1]
-    for k in range(len(rows)):
-        leaving, entering, sums = rows[k], rows[k, lags:], out[k]
-        running = 0.0
-        for t in range(lags):
-            running += leaving[t]
-        for t in range(len(sums)):
-            sums[t] = running + entering[t]
-            running += entering[t] - leaving[t]
-
-
-@kernel
-def sum_of_squares(values: Floats, weights: Floats, keep: Mask) -> float:
-    """Σ weights · values² over the rows that are kept. Empty weights count as 1."""
-    even = odd = 0.0
-    for r in range(len(values)):
-        square = values[r] * values[r] * (weights[r] if len(weights) else 1.0)
-        even, odd = odd, even + (square if keep[r] else 0.0)
-    return even + odd

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter
 
 from streamreg.diagnostics.pictures import View
 from streamreg.kernels.compile import Floats
-from streamreg.reporting.findings import shortened
+from streamreg.reporting.plain import shortened
 from streamreg.statistics.densities import Cloud, Grid, Points
 
 INK, PALE, ACCENT, GREY = "#1f5a96", "#c9dcee", "#d9531e", "#6b7280"

@@ -12,7 +12,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from streamreg.diagnostics.results import Results
 from streamreg.reporting import panels
-from streamreg.reporting.findings import model_title, shortened
+from streamreg.reporting.findings import model_title
+from streamreg.reporting.plain import shortened
 
 Panel = Callable[[Axes], None]
 

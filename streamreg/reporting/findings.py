@@ -8,7 +8,8 @@ from html import escape
 
 from streamreg.diagnostics.findings import Finding, Verdict
 from streamreg.diagnostics.results import Results
-from streamreg.reporting.summary import Summary, Table, number, printable, probability
+from streamreg.reporting.plain import Table, aligned, number, printable, probability, shortened
+from streamreg.reporting.summary import Summary
 
 _WIDTH = 78
 _ROWS_SHOWN, _TERMS_SHOWN = 5, 10
@@ -21,7 +22,7 @@ def summarize_findings(results: Results) -> Summary:
     for finding in results.findings:
         lines += [f"{finding.topic}: {finding.verdict}", *_wrapped(finding.sentence, "  ")]
     for table in tables:
-        lines += ["-" * _WIDTH, *_aligned(table)] if len(table) > 1 else []
+        lines += ["-" * _WIDTH, *_with_remarks(table)] if len(table) > 1 else []
     summary = Summary("\n".join([*lines, "=" * _WIDTH]))
     summary.html = (
         '<div class="streamreg-diagnostics tex2jax_ignore mathjax_ignore">'
@@ -34,11 +35,6 @@ def summarize_findings(results: Results) -> Summary:
 def model_title(results: Results) -> str:
     fit = results._fit
     return shortened(f"{fit.formula}{fit._problem.moments.layout.spec.rules}", 200)
-
-
-def shortened(text: str, length: int) -> str:
-    text = printable(text)
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def test_table(results: Results) -> Table:
@@ -98,8 +94,7 @@ def _wrapped(text: str, indent: str = "") -> list[str]:
     )
 
 
-def _aligned(table: Table) -> Iterator[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    for name, *figures, remark in table:
-        cells = (cell.rjust(width) for cell, width in zip(figures, widths, strict=False))
-        yield "  ".join([name.ljust(first), *cells, printable(remark)]).rstrip()
+def _with_remarks(table: Table) -> Iterator[str]:
+    lines = aligned([row[:-1] for row in table]).split("\n")
+    for line, (*_, remark) in zip(lines, table, strict=True):
+        yield f"{line}  {printable(remark)}".rstrip()

@@ -13,7 +13,7 @@ from streamreg.diagnostics.results import Results
 from streamreg.kernels.compile import Floats
 from streamreg.reporting import drawing
 from streamreg.reporting.drawing import ACCENT, GREY, GUIDE, INK, PALE, label
-from streamreg.reporting.findings import shortened
+from streamreg.reporting.plain import shortened
 
 _RESIDUAL = "Standardized residual"
 _NAMED_ROWS, _NAMED_LEVELS = 3, 24

@@ -1,4 +1,4 @@
-"""Tables as plain text and as JSON."""
+"""Numbers, names and tables as plain text and as JSON."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.reporting.summary import number, printable
+Table = Sequence[Sequence[str]]
 
 
 def cell(value: Any) -> str:
     return number(value) if isinstance(value, float) else str(value)
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Table) -> str:
     """With the first column to the left, and the others to the right."""
     cells = [list(map(printable, row)) for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
@@ -21,12 +21,35 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(map("  ".join, lines))
 
 
+def strict(value: Any) -> Any:
+    """None in place of NaN and infinity, which JSON cannot hold."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def json_rows(table: pa.Table) -> list[dict[str, Any]]:
-    """With None for NaN and infinity, and text for times, decimals and bytes."""
+    """With text for times, decimals and bytes."""
 
-    def strict(value: Any) -> Any:
-        if isinstance(value, float):
-            return value if math.isfinite(value) else None
-        return value if isinstance(value, int) else str(value)
+    def held(value: Any) -> Any:
+        return strict(value) if isinstance(value, int | float) else str(value)
 
-    return [{name: strict(value) for name, value in row.items()} for row in table.to_pylist()]
+    return [{name: held(value) for name, value in row.items()} for row in table.to_pylist()]
+
+
+def number(value: float, digits: int = 6) -> str:
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def probability(p: float) -> str:
+    if math.isnan(p):
+        return "NaN"
+    return "<2e-16" if p < 2e-16 else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
+
+
+def printable(text: str) -> str:
+    """Names from the data, with the characters that would steer a terminal spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else text[: length - 1] + "…"

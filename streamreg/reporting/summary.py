@@ -12,12 +12,11 @@ from typing import Any
 from streamreg.design.kinds import UNITS
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.instrument_tests import first_stage, sargan, wu_hausman
+from streamreg.reporting.plain import Table, number, printable, probability
 
 _LEAST_WIDTH = 78
 _LISTED = 10
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-
-Table = Sequence[Sequence[str]]
 
 
 class Summary(str):
@@ -38,21 +37,6 @@ def summarize(fit: Estimates, level: float = 0.95) -> Summary:
     summary = Summary(_as_text(*parts))
     summary.html = _as_html(*parts)
     return summary
-
-
-def number(value: float, digits: int = 6) -> str:
-    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
-
-
-def probability(p: float) -> str:
-    if math.isnan(p):
-        return "NaN"
-    return "<2e-16" if p < 2e-16 else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
-
-
-def printable(text: str) -> str:
-    """Names from the data, with the characters that would steer a terminal spelled out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _figures(fit: Estimates) -> Table:

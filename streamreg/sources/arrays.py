@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from streamreg.errors import DataError
 from streamreg.sources.base import CATEGORY_MARK
 
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PROBE_ROWS = 1024
 
@@ -127,3 +128,10 @@ def _from_categorical(column: Any) -> pa.DictionaryArray:
     codes = from_numpy(np.ma.masked_less(column.codes, 0))
     levels = to_arrow(categories, "categories")
     return pa.DictionaryArray.from_arrays(codes, levels, ordered=bool(column.ordered))
+
+
+def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
+    """The values in place, with anything at all where they are null."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]

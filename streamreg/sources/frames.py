@@ -10,13 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.errors import DataError
-from streamreg.sources.memory import (
-    ArrowSource,
-    ColumnsSource,
-    MatrixSource,
-    MemorySource,
-    PolarsSource,
-)
+from streamreg.sources.matrices import MatrixSource
+from streamreg.sources.memory import ArrowSource, ColumnsSource, MemorySource, PolarsSource
 
 
 def is_a(data: object, module: str, name: str) -> bool:

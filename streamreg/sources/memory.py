@@ -6,35 +6,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from streamreg.sources.arrays import field_of, from_numpy, from_polars, record_batch, to_arrow
-from streamreg.sources.base import STRIDE_MARK, Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.arrays import field_of, from_polars, record_batch, to_arrow
+from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
+from streamreg.sources.held import HeldBatches
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
 
 Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 """Gives the rows from a start to a stop."""
 
 _FEW_COLUMNS = 32
-_TRANSPOSE_BYTES = 256 << 10
-
-
-class HeldBatches(Partition):
-    """Batches that have been read already."""
-
-    def __init__(self, held: Sequence[Batch]) -> None:
-        self._held = held
-        self.size = sum(batch.data.num_rows for batch in held)
-
-    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
-        return iter(self._held)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Pickling a slice would take along the whole array that it was cut from.
-        return _unpack, ([(_pack(data), start) for data, start in self._held],)
 
 
 class _Rows(Partition):
@@ -161,85 +144,3 @@ class ColumnsSource(MemorySource):
             return [record_batch(arrays, columns, stop - start)]
 
         return cut
-
-
-class MatrixSource(ColumnsSource):
-    """`(X, y)`, as the columns x0, x1, ... and y."""
-
-    def __init__(self, matrix: NDArray[Any], response: Any) -> None:
-        rows, width = matrix.shape
-        names = [*(f"x{index}" for index in range(width)), "y"]
-        super().__init__(names, self._column, rows, len(names))
-        self._matrix = matrix
-        self._response = response
-
-    def _column(self, index: int) -> Any:
-        return self._matrix[:, index] if index < self._matrix.shape[1] else self._response
-
-    def cutter(self, columns: list[str]) -> Cutter:
-        matrix = self._matrix
-        by_rows = type(matrix) is np.ndarray and matrix.flags.c_contiguous
-        if not by_rows or matrix.dtype.kind not in "iuf" or 2 * len(columns) < len(self.names):
-            return super().cutter(columns)
-
-        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
-            rows = stop - start
-            stacked = from_numpy(_transposed(matrix[start:stop]).ravel())
-            arrays = [
-                to_arrow(self._response[start:stop], name)
-                if name == "y"
-                else stacked.slice(int(name[1:]) * rows, rows)
-                for name in columns
-            ]
-            return [record_batch(arrays, columns, rows)]
-
-        return cut
-
-    def strided(self, columns: list[str]) -> Cutter | None:
-        matrix, width = self._matrix, self._matrix.shape[1]
-        by_rows = type(matrix) is np.ndarray and matrix.flags.c_contiguous
-        response = self._response
-        if not by_rows or not matrix.dtype == getattr(response, "dtype", None) == np.float64:
-            return None
-        mark = {STRIDE_MARK: str(width).encode()}
-        fields = [
-            pa.field(name, pa.float64(), metadata=None if name == "y" else mark) for name in columns
-        ]
-        schema, flat = pa.schema(fields), matrix.ravel()
-
-        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
-            arrays = [
-                to_arrow(response[start:stop], name)
-                if name == "y"
-                else from_numpy(flat[start * width + int(name[1:]) :]).slice(0, stop - start)
-                for name in columns
-            ]
-            return [pa.RecordBatch.from_arrays(arrays, schema=schema)]
-
-        return cut
-
-
-def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
-    """A copy made in tiles that fit the cache, so memory is read once and not once a column."""
-    rows, width = matrix.shape
-    step = max(_TRANSPOSE_BYTES // max(width * matrix.itemsize, 1), 64)
-    result = np.empty((width, rows), matrix.dtype)
-    for start in range(0, rows, step):
-        result[:, start : start + step] = matrix[start : start + step].T
-    return result
-
-
-def _pack(data: pa.RecordBatch) -> pa.Buffer:
-    if pa.string_view() in data.schema.types:  # Views keep all the text of the uncut array.
-        kinds = [pa.large_string() if t == pa.string_view() else t for t in data.schema.types]
-        data = data.cast(pa.schema(zip(data.schema.names, kinds, strict=True)))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, data.schema) as writer:
-        writer.write_batch(data)
-    return sink.getvalue()
-
-
-def _unpack(packed: list[tuple[pa.Buffer, Position]]) -> HeldBatches:
-    return HeldBatches(
-        [Batch(pa.ipc.open_stream(data).read_next_batch(), start) for data, start in packed]
-    )

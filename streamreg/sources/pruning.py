@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamreg.sources.arrays import TICKS_A_SECOND
 from streamreg.sources.base import Request
 from streamreg.sources.columns import Selection, leaf_fields
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PLAIN_TYPES = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_string())
 
 
@@ -54,9 +54,9 @@ def _extremes(statistics: Any, kind: pa.DataType) -> tuple[Any, Any] | None:
     try:
         if pa.types.is_timestamp(kind):
             epoch = datetime(1970, 1, 1, tzinfo=UTC if kind.tz else None)
-            scale = _NANOSECONDS[kind.unit]
-            low = epoch + timedelta(microseconds=statistics.min_raw * scale // 1000)
-            high = epoch - timedelta(microseconds=-statistics.max_raw * scale // 1000)
+            ticks = TICKS_A_SECOND[kind.unit]
+            low = epoch + timedelta(microseconds=statistics.min_raw * 10**6 // ticks)
+            high = epoch - timedelta(microseconds=-statistics.max_raw * 10**6 // ticks)
             return low, high
         if pa.types.is_date32(kind):
             days = statistics.min_raw, statistics.max_raw

@@ -13,7 +13,8 @@ from streamreg.errors import DataError
 from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import first_typed
 from streamreg.sources.frames import open_frame
-from streamreg.sources.memory import HeldBatches, MemorySource
+from streamreg.sources.held import HeldBatches
+from streamreg.sources.memory import MemorySource
 from streamreg.sources.sizes import PARTITION_ROWS, bundles
 
 _HELD_BYTES = 16 << 20

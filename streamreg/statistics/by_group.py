@@ -6,14 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.design.encoder import (
-    NO_CELLS,
-    UNWEIGHTED,
-    Encoded,
-    Encoder,
-    drop_missing,
-    drop_unmatched,
-)
+from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, Encoded, Encoder
+from streamreg.design.masks import drop_missing
 from streamreg.kernels.compile import Codes
 from streamreg.kernels.group_sums import accumulate_groups, merge_groups, new_run, record_width
 from streamreg.kernels.workspace import aligned_zeros, workspace
@@ -56,9 +50,7 @@ class GroupMoments:
     def _encode(self, batch: Batch, encoded: Encoded) -> Codes:
         """Every row that passes `where` names its group, so that one with no usable row shows."""
         labels = [batch.data.column(name) for name in self.groups.names]
-        named, where = np.ones(len(encoded.keep), bool), self.pooled.layout.spec.rules.where
-        if where is not None and encoded.filtered:
-            drop_unmatched(named, where, batch.data)
+        named = np.ones(len(encoded.keep), bool) if encoded.matches is None else encoded.matches
         for column in labels:
             drop_missing(named, column)
         codes = np.empty(len(named), np.int32)

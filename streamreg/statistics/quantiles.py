@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamreg.design.encoder import Encoder, as_floats
+from streamreg.design.encoder import Encoder
 from streamreg.design.expressions import evaluate
+from streamreg.design.expressions.arrow import as_floats
 from streamreg.kernels.bins import add_by_range
 from streamreg.sources import Batch
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, locate
+from streamreg.design.encoder import NO_CELLS, UNWEIGHTED
 from streamreg.design.kinds import FLOAT64_ROUNDING
 from streamreg.design.matrices import frame_of
+from streamreg.design.plans import locate
 from streamreg.errors import StreamregError
 from streamreg.kernels import columns
 from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate

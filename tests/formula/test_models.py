@@ -27,7 +27,6 @@ def names(terms):
 def test_every_part_of_a_formula():
     formula = parse("log(y) ~ . - gone + offset(log(n)) | firm^year + C(g) | d ~ z1*z2")
     found = formula.expand(["y", "a", "n", "firm", "year", "g", "d", "z1", "z2", "gone", "b c"])
-    assert formula.has_dot
     assert formula.columns == ("y", "gone", "n", "firm", "year", "g", "d", "z1", "z2")
     assert found.response.name == "log(y)"
     assert names(found.terms) == ["a", "b c"]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.design.expressions.vectors import Exact, Mask, Numbers, every
+from streamreg.design.expressions.vectors import Exact, Numbers, every
+from streamreg.kernels.compile import Mask
 
 _UFUNCS: dict[str, np.ufunc] = {
     "+": np.add,

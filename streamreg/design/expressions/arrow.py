@@ -8,23 +8,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from streamreg.design.expressions.vectors import (
     DAY,
     MISSING,
     NANOS,
-    Mask,
     Numbers,
     Opaque,
     Texts,
     TimeKind,
     Times,
     Vector,
+    as_numbers,
     every,
 )
+from streamreg.kernels.compile import Floats, Mask
+from streamreg.sources.arrays import TICKS_A_SECOND, view
 
-TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": NANOS}
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _ARROW_TYPES = {"b": pa.bool_(), "i": pa.int64(), "u": pa.uint64(), "f": pa.float64()}
 _LARGEST_EXACT_POWER_OF_TEN = 22
@@ -62,12 +63,6 @@ def to_arrow(numbers: Numbers, length: int) -> pa.Array:
     validity = None if numbers.valid is None else buffer(numbers.valid)
     dtype = _ARROW_TYPES[numbers.data.dtype.kind]
     return pa.Array.from_buffers(dtype, length, [validity, buffer(numbers.data)])
-
-
-def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
 def bits(array: pa.Array, buffer: int) -> Mask:
@@ -133,3 +128,12 @@ def _from_times(array: pa.Array, valid: Mask | None) -> Times:
         return Times(TimeKind.TIMESTAMP, seconds, nanos, valid, dtype.tz)
     kind = TimeKind.DURATION if pa.types.is_duration(dtype) else TimeKind.CLOCK
     return Times(kind, seconds, nanos, valid)
+
+
+def as_floats(array: pa.Array) -> Floats:
+    """Numbers or times as float64, with NaN for null."""
+    numbers = as_numbers(from_arrow(array))
+    floats = (
+        numbers.floats if numbers.valid is None else np.where(numbers.valid, numbers.floats, np.nan)
+    )
+    return np.broadcast_to(floats, len(array))

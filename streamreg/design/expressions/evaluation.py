@@ -12,7 +12,6 @@ from streamreg.design.expressions.arithmetic import calculate
 from streamreg.design.expressions.arrow import from_arrow, to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
-    Mask,
     Numbers,
     Texts,
     TimeKind,
@@ -34,6 +33,7 @@ from streamreg.formula.expression import (
     Literal,
     Operation,
 )
+from streamreg.kernels.compile import Mask
 from streamreg.sources.arrays import text_array
 
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 from streamreg.design.expressions.arrow import bits, to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
-    Mask,
     Numbers,
     Opaque,
     Texts,
@@ -21,6 +20,7 @@ from streamreg.design.expressions.vectors import (
     every,
     present,
 )
+from streamreg.kernels.compile import Mask
 from streamreg.sources.arrays import text_array
 
 # Arrow's functions have the same names.

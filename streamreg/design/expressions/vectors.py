@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-Mask = NDArray[np.bool_]
+from streamreg.kernels.compile import Mask
 
 NANOS = 10**9
 DAY = 86_400

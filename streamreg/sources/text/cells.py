@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamreg.sources.arrays import text_array
+from streamreg.sources.arrays import text_array, view
 from streamreg.sources.text.options import Options, option
 
 DISTINCT_TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -122,6 +122,5 @@ def cast_cells(cells: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
 
 
 def values_of(array: pa.Array) -> Any:
-    """The numbers of an int64 or float64 array, with anything at all where it is null."""
-    dtype = np.int64 if array.type == pa.int64() else np.float64
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), 8 * array.offset)
+    """Of an int64 or float64 array."""
+    return view(array, np.int64 if array.type == pa.int64() else np.float64)
