@@ -121,19 +121,58 @@ def small_fit(name: str, rows: int, formula: str, **options: Any) -> Case:
     return Case(f"{name}-{rows}", data, entries, [beats(2, [peer])], formula)
 
 
-def small_commands(rows: int) -> Case:
-    entries = [
+def features(rows: int) -> list[Case]:
+    """Each feature beside its fastest rival, or else the plain fit, on data unlike the rest."""
+    data = DENSE.but(rows=rows, predictors=15, row_group_size=122_880, gaps=0.1, codec="lz4")
+    data = data.but(categories=(2, 2 + rows // 10_000), panels=(5 + rows // 400, 4))
+    plain = "y ~ " + " + ".join(f"x{j}" for j in range(15))
+
+    def against(name: str, own: Entry, peer: Entry, terms: str = "", **options: Any) -> Case:
+        entries = [
+            entry.using(**options)
+            for entry in (own, replace(peer, slow=peer.slow and rows > 10_000))
+        ]
+        return Case(
+            f"{name}-{rows}", data, entries, [beats(1, [peer])], plain + terms, tolerance=1e-5
+        )
+
+    python = [
+        us("where", where="x0 > -1", formula=f"{plain} + 1"),
+        us("weights", weights="id1", formula=f"{plain} + x0:x1"),
+        us("spline", formula=f"{plain} - x0 + bs(x0, df=6)"),
+        us("instruments", formula=f"{plain} - x0 - x1 | x0 ~ x1"),
+        us("clusters", cluster="id0"),
+        us("predict", ours.predict),
+        us("diagnose", ours.diagnose),
+        us("update", ours.update_by_file),
+    ]
+    commands = [
         us("", ours.command),
         rivals.IMPORT_FLOOR,
-        us("categories", ours.command, formula="fare ~ dist + C(pay)"),
-        us("effects", ours.command, formula="fare ~ dist | pay + hour"),
+        us("categories", ours.command, formula=f"{plain} + C(g0) + C(g1)"),
+        us("effects", ours.command, formula=f"{plain} | id0 + id1"),
         us("--vcov", ours.command, flags=["--vcov", "HC3"]),
-        us("--cluster", ours.command, flags=["--cluster", "hour"]),
+        us("--cluster", ours.command, flags=["--cluster", "id0"]),
+        us("--by", ours.command, flags=["--by", "g1"]),
         us("--residuals", ours.command, flags=["--residuals", "{}/residuals.parquet"]),
         us("--report", ours.command, flags=["--report", "{}/report.html"]),
-        us("CSV", ours.command, replace(TRIPS.but(rows=rows), suffix=".csv")),
+        us("update", ours.command_with_state, arguments=["update"], fresh=True),
+        us("predict", ours.command_with_state, arguments=["predict", "-o", "{}/fitted.parquet"]),
+        us("diagnose", ours.command_with_state, arguments=["diagnose"]),
+        us("CSV", ours.command, replace(data, suffix=".csv")),
     ]
-    return Case(f"command-{rows}", TRIPS.but(rows=rows), entries, [time_within(1.6, FLOOR.name)])
+    startup = [time_within(1.6, FLOOR.name)] if rows <= 10_000 else []
+    return [
+        against("plain", us(), POLARS_DS),
+        against("robust", us(), rivals.POLARS_DS_ROBUST, vcov="HC1"),
+        against("categories", us(), rivals.GLUM, " + C(g0) + C(g1)"),
+        against("effects", us(), rivals.FIXEST, " | id0 + id1"),
+        against("by", us("", ours.ols_by), rivals.POLARS_DS_BY, by="g1"),
+        against("lasso", us("", ours.cross_validate), rivals.LASSO_CV),
+        against("write", us("", ours.write_residuals), rivals.POLARS_SINK),
+        Case(f"python-{rows}", data, [us(), FLOOR, *python], formula=plain),
+        Case(f"command-{rows}", data, commands, startup, plain),
+    ]
 
 
 SUITES: dict[str, list[Case]] = {
@@ -263,11 +302,11 @@ SUITES: dict[str, list[Case]] = {
         shape("tiny-files", replace(MEDIUM, files=5_000)),
         linear_in_files("long-history", ours.update_by_file),
     ],
+    "features": [case for rows in (100, 10_000, 4_000_000) for case in features(rows)],
     "startup": [
         *(small_fit("small", rows, "y ~ x0 + x1 + x2") for rows in (100, 10_000)),
         *(small_fit("small-categories", rows, "y ~ x0 + C(g0)") for rows in (100, 10_000)),
         *(small_fit("small-robust", rows, "y ~ x0 + x1", vcov="HC1") for rows in (100, 10_000)),
-        *map(small_commands, (100, 10_000)),
         Case(
             "no-work",
             SMALL,

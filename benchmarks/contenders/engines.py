@@ -42,6 +42,19 @@ def polars_ds(job: Job, in_memory: bool = False) -> Timed:
     yield work
 
 
+def polars_ds_robust(job: Job, vcov: str) -> Timed:
+    import polars_ds as pds
+
+    def work() -> Answer:
+        report = pds.lin_reg_report(
+            *job.predictors, target=job.response, add_bias=True, std_err=vcov.lower()
+        )
+        errors = _scan(job).select(report).collect().to_series().struct[2]
+        return named([*job.predictors, "Intercept"], errors, f"{vcov} error of ")
+
+    yield work
+
+
 def polars_ds_by(job: Job, by: str, engine: str) -> Timed:
     def work() -> Any:
         fits = _scan(job, by).group_by(by).agg(fit=_lin_reg(job)).collect(engine=engine)

@@ -48,6 +48,16 @@ def scikit_learn(job: Job) -> Timed:
     yield lambda: named(job.predictors, LinearRegression().fit(x, y).coef_)
 
 
+def lasso_cv(job: Job) -> Timed:
+    from sklearn.linear_model import LassoCV
+
+    def work() -> Answer:
+        values = read_pandas(job).dropna(subset=list(job.nullable)).to_numpy(np.float64)
+        return {"largest alpha": float(LassoCV().fit(values[:, :-1], values[:, -1]).alphas_[0])}
+
+    yield work
+
+
 def scikit_learn_sgd(job: Job, form: str, size: int) -> Timed:
     """From batches in memory. Gradient descent is approximate, so there is no answer to check."""
     from sklearn.linear_model import SGDRegressor

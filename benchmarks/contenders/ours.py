@@ -79,6 +79,17 @@ def diagnose(job: Job) -> Timed:
     yield lambda: {name: float(test.statistic) for name, test in fit.diagnose().tests.items()}
 
 
+def predict(job: Job) -> Timed:
+    fit = _fit(job)
+    yield lambda: {"predicted": sum(map(len, fit.predict(job.path, interval="prediction")))}
+
+
+def cross_validate(job: Job) -> Timed:
+    import streamreg as sr
+
+    yield lambda: {"largest alpha": float(sr.cross_validate(job.formula, job.path).alphas[0])}
+
+
 def finalize(job: Job) -> Timed:
     state = _state(job, [job.path])
     yield lambda: _answer(state.finalize())
@@ -107,7 +118,22 @@ def command(job: Job, flags: Sequence[str] = (), first_run: bool = False) -> Tim
         cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=job.scratch)} if first_run else {}
         arguments = ["-m", "streamreg", "fit", job.formula, str(job.path), "--json"]
         printed = _python([*arguments, *(flag.format(job.scratch) for flag in flags)], cache)
-        return {row["term"]: row["estimate"] for row in json.loads(printed)["coefficients"]}
+        rows = [] if "--by" in flags else json.loads(printed)["coefficients"]
+        return {row["term"]: row["estimate"] for row in rows}
+
+    yield work
+
+
+def command_with_state(job: Job, arguments: Sequence[str], fresh: bool = False) -> Timed:
+    """A whole `streamreg ARGUMENTS STATE DATA`, with the state of that data or a `fresh` one."""
+    state = job.scratch / "model.state"
+    _state(job, [] if fresh else [job.path]).save(state)
+    saved, given = state.read_bytes(), [each.format(job.scratch) for each in arguments]
+
+    def work() -> Answer:
+        state.write_bytes(saved)
+        _python(["-m", "streamreg", *given, str(state), str(job.path)], {})
+        return {}
 
     yield work
 

@@ -60,4 +60,5 @@ def written_residuals(path: Path) -> Answer:
     import pyarrow.parquet as pq
 
     table = pq.read_table(path, columns=["fitted", "residual", "standardized"])
+    table = table.drop_null()
     return {f"norm of {name}": float(np.linalg.norm(table[name])) for name in table.column_names}

@@ -48,7 +48,7 @@ def ols_by(
     """
     parsed = parse(formula)
     rules = replace(RowRules.parse(weights, freq_weights, where), ids=_names(by))
-    _require_supported(parsed.expand(()), checked(vcov))
+    _require_supported(parsed.outline, checked(vcov))
     runner, source = Runner(threads, executor, progress), open_source(data)
     spec = Spec.bind(parsed, rules, source)
     _refuse_categories(f for f in spec.model.factors if f in spec.categorical)

@@ -90,7 +90,7 @@ def cross_validate(
     """
     parsed, rule, l1_ratio = parse(formula), _checked_folds(folds), checked_ratio(l1_ratio)
     wanted = checked_alphas(alphas, l1_ratio)
-    require_penalizable(parsed.expand(()))
+    require_penalizable(parsed.outline)
     ids = (rule,) if isinstance(rule, str) else ()
     rules = replace(RowRules.parse(weights, freq_weights, where), ids=ids)
     runner, source = Runner(threads, executor, progress), open_source(data)

@@ -50,7 +50,7 @@ def ols(
     rules = RowRules.parse(weights, freq_weights, where)
     if isinstance(vcov, Cluster):
         rules = replace(rules, ids=vcov.columns)
-    outline = parsed.expand(())
+    outline = parsed.outline
     require_supported(vcov, outline, rules)
     if checkpoint is not None:
         require_one_pass(outline, "A checkpoint")

@@ -123,7 +123,7 @@ def elastic_net_path(
 
 
 def _prepared(state: State, formula: str | None, standardize: bool) -> tuple[Fit, PenalizedProblem]:
-    require_penalizable(state.formula.expand(()))
+    require_penalizable(state.formula.outline)
     fit = finalized(state, formula)
     return fit, PenalizedProblem(fit._problem, fit._solution, standardize)
 

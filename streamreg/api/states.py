@@ -31,7 +31,7 @@ def empty_state(
     formula: str, weights: str | None, freq_weights: str | None, where: str | None
 ) -> State:
     parsed = parse(formula)
-    outline = parsed.expand(())
+    outline = parsed.outline
     require_one_pass(outline, "An accumulator")
     if pending := outline.pending:
         raise ModelError(f"An accumulator never sees all the data at once. {pending[0].advice}")

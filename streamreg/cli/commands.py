@@ -30,7 +30,7 @@ _log = logging.getLogger("streamreg")
 def fit(options: Namespace) -> None:
     if options.by or options.output:
         return _fit_by_group(options)
-    outline = parse(options.formula).expand(())
+    outline = parse(options.formula).outline
     if options.save:
         require_one_pass(outline, "A saved state")
     if options.report:

@@ -69,7 +69,7 @@ class Spec:
     @classmethod
     def bind(cls, formula: Formula, rules: RowRules, source: Source) -> Spec:
         """Settle what the formula leaves to the data: `.`, and which columns are categories."""
-        named = dict.fromkeys(formula.columns, Use.VALUE) | _uses(formula.expand(()), rules)
+        named = dict.fromkeys(formula.columns, Use.VALUE) | _uses(formula.outline, rules)
         schema = source.schema(named)
         model = formula.expand(
             [name for name in schema.names if name != rules.weights and name not in rules.ids]

@@ -42,6 +42,15 @@ class Formula:
         """The model in which `.` stands for the `available` columns that have no other part."""
         parts = self._parts
         dot = [name for name in available if name not in parts.reserved] if parts.has_dot else []
+        return self._with_dot(dot) if dot else self.outline
+
+    @cached_property
+    def outline(self) -> Model:
+        """The model as far as it is known without data."""
+        return self._with_dot([])
+
+    def _with_dot(self, dot: Sequence[str]) -> Model:
+        parts = self._parts
         model = Model(
             parts.response,
             parts.intercept,
@@ -97,7 +106,7 @@ class Model:
 
     def to_dict(self) -> dict[str, Any]:
         """The expanded formula and, by name, the definition of each factor that was frozen."""
-        unfrozen = set(parse(str(self)).expand(()).factors)
+        unfrozen = set(parse(str(self)).outline.factors)
         frozen = {f.name: f.definition for f in self.factors if f not in unfrozen}
         return {"formula": str(self), "frozen": frozen}
 
@@ -110,7 +119,7 @@ class Model:
             require_text(definition, "A factor")
             return replace(FactorParser(tokenize(definition)).factor(), name=factor.name)
 
-        return parse(saved["formula"]).expand(())._with_factors(restore)
+        return parse(saved["formula"]).outline._with_factors(restore)
 
     def within(self, other: Model) -> Model:
         """The same model with the other's factors, and so its constants, where names match."""

@@ -73,7 +73,7 @@ class ElasticNet:
 
 def _unconstrained(triangle: Floats, pull: Floats) -> Floats:
     """The minimum of the squares plus pull · b."""
-    from scipy.linalg import solve_triangular
+    from scipy.linalg.blas import dtrsv  # without the checks, which take ten times as long
 
-    factor, effects = triangle[:-1, :-1], triangle[:-1, -1]
-    return solve_triangular(factor, effects - solve_triangular(factor, pull, trans="T"))  # type: ignore[no-any-return]
+    factor, effects = np.asfortranarray(triangle[:-1, :-1]), triangle[:-1, -1]
+    return dtrsv(factor, effects - dtrsv(factor, pull, trans=True))  # type: ignore[no-any-return]
