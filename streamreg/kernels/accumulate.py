@@ -23,7 +23,6 @@ from streamreg.kernels.tiles import (
     Frame,
     Tile,
     load_tile,
-    load_tile_slowly,
 )
 from streamreg.kernels.vectors import LANES, clear, extremes, load, splat, store, where_less
 
@@ -114,7 +113,7 @@ def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near:
     origin, values = chunk.vectors[ORIGIN], tile.values[0]
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
-        load_tile_slowly(frame, first, count, chunk.vectors[_ZEROS], tile, False)
+        load_tile(frame, first, count, chunk.vectors[_ZEROS], tile, False)
         weight = inner(values[0], values[0], count)
         if weight == 0:
             continue

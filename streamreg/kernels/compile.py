@@ -81,8 +81,8 @@ def specialized(function: _Function, *arguments: Any) -> _Function:
 
 
 def helper(function: _Function) -> _Function:
-    """A function that kernels call."""
-    return cast(_Function, register_jitable(**_OPTIONS)(function))
+    """A function that kernels call. Left unsaid, `forceinline` would come from its caller."""
+    return cast(_Function, register_jitable(forceinline=False, **_OPTIONS)(function))
 
 
 def inline(function: _Function) -> _Function:

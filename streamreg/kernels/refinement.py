@@ -9,7 +9,7 @@ from streamreg.kernels.accumulate import CHUNK_ROWS, ORIGIN, Chunk, Sums, add_ch
 from streamreg.kernels.compile import Floats, inline, kernel
 from streamreg.kernels.conditioning import MODERATE, factorize, solve
 from streamreg.kernels.products import inner
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, combine_exactly, load_tile_slowly
+from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, combine_exactly, load_tile
 from streamreg.kernels.vectors import LANES, round_up
 
 # Rows of `work`, which is double-double and comes zeroed.
@@ -33,7 +33,7 @@ def add_refined(
         return False
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
-        load_tile_slowly(frame, first, count, chunk.vectors[ORIGIN], tile, True)
+        load_tile(frame, first, count, chunk.vectors[ORIGIN], tile, True)
         combine_exactly(tile, columns, count, dd.row(work, _RESIDUAL))
         residuals = tile.scratch[-1]
         for j in range(columns):

@@ -73,7 +73,7 @@ class Tile(NamedTuple):
     scratch: Floats
 
 
-@inline
+@inline  # Passing its arguments would take as long as loading a column.
 def load_tile(
     frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
 ) -> bool:
@@ -98,14 +98,6 @@ def load_tile(
     for r in range(count):
         keep[r] = roots[r] != 0
     return exact and check != 0
-
-
-@helper
-def load_tile_slowly(
-    frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
-) -> None:
-    """As a call, which compiles sooner. Its arguments take as long to pass as a column to load."""
-    load_tile(frame, start, count, origin, tile, exact)
 
 
 @inline
