@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamreg.atomic import PathLike, local_path, remove_leftovers
 from streamreg.errors import ModelError, StateError
@@ -15,6 +15,16 @@ from streamreg.statistics.archive import read_archive, write_archive
 
 KIND = "checkpoint"
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
+
+
+class Done(NamedTuple):
+    """The first partitions of a pass. Their size shows whether they are still cut the same way."""
+
+    partitions: int = 0
+    size: int = 0
+
+    def then(self, size: int) -> Done:
+        return Done(self.partitions + 1, self.size + size)
 
 
 class Checkpoint:
@@ -38,17 +48,17 @@ class Checkpoint:
                 )
             self._passes = saved["passes"]
 
-    def resume(self, label: str, reducer: Any) -> int:
-        """Restore a fresh reducer, and return how many partitions it then covers."""
-        if label not in self._passes:
-            return 0
-        reducer.restore(self._passes[label]["summary"])
-        return int(self._passes[label]["partitions"])
+    def done(self, label: str) -> Done:
+        saved = self._passes.get(label, {})
+        return Done(saved["partitions"], saved["size"]) if "size" in saved else Done()
 
-    def note(self, label: str, partitions: int, reducer: Any, final: bool = False) -> None:
+    def restore(self, label: str, reducer: Any) -> None:
+        reducer.restore(self._passes[label]["summary"])
+
+    def note(self, label: str, done: Done, reducer: Any, final: bool = False) -> None:
         start = time.monotonic()
         if final or start >= self._due:
-            self._passes[label] = {"partitions": partitions, "summary": reducer.snapshot()}
+            self._passes[label] = {**done._asdict(), "summary": reducer.snapshot()}
             write_archive(self._path, KIND, {"job": self._job, "passes": self._passes})
             self._due = start + _WORK_PER_SAVE * (time.monotonic() - start)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Any, Generic
 
 from streamreg.errors import ModelError
 from streamreg.execution import dask
-from streamreg.execution.checkpoint import Checkpoint
+from streamreg.execution.checkpoint import Checkpoint, Done
 from streamreg.execution.executors import submit_to, submitted_in_order
 from streamreg.execution.progress import Progress
 from streamreg.execution.reducer import AnyReducer, Reduce
@@ -55,7 +56,10 @@ class Runner:
                 merged = dask.merge_in_tree(self.executor, template, partitions, progress)
                 return merged[0] if merged else template.fresh()
             total = _Total(template, label, checkpoint)
-            progress.advance(sum(each.size for each in islice(partitions, total.partitions)))
+            if not total.resume(partitions):
+                partitions = self._partitions(source, request)
+            progress.advance(total.done.size)
+            partitions = total.expecting(partitions)
             with closing(self._results(Reduce(template), partitions, progress)) as parts:
                 return total.of(parts)
 
@@ -90,12 +94,30 @@ class Runner:
 
 
 class _Total(Generic[AnyReducer]):
-    """The merged summary of the first `partitions`, kept in step with a checkpoint."""
+    """The merged summary of the partitions that are `done`, kept in step with a checkpoint."""
 
     def __init__(self, template: AnyReducer, label: str, checkpoint: Checkpoint | None) -> None:
         self._label, self._checkpoint = label, checkpoint
         self._summary = template.fresh()
-        self.partitions = checkpoint.resume(label, self._summary) if checkpoint else 0
+        self.done = Done()
+        self._sizes: deque[int] = deque()
+
+    def resume(self, partitions: Iterator[Partition]) -> bool:
+        """Skip those that the checkpoint covers. False if they were cut otherwise then."""
+        if self._checkpoint and (saved := self._checkpoint.done(self._label)).partitions:
+            sizes = [each.size for each in islice(partitions, saved.partitions)]
+            if Done(len(sizes), sum(sizes)) != saved:
+                return False
+            self._checkpoint.restore(self._label, self._summary)
+            self.done = saved
+        return True
+
+    def expecting(self, partitions: Iterator[Partition]) -> Iterator[Partition]:
+        def noted(partition: Partition) -> Partition:
+            self._sizes.append(partition.size)
+            return partition
+
+        return map(noted, partitions)
 
     def of(self, parts: Iterator[AnyReducer]) -> AnyReducer:
         while True:
@@ -107,13 +129,13 @@ class _Total(Generic[AnyReducer]):
                 if isinstance(stop, StopIteration):
                     return self._summary
                 raise
-            if self.partitions:
+            if self.done.partitions:
                 self._summary.merge(part)
             else:
                 self._summary = part
-            self.partitions += 1
+            self.done = self.done.then(self._sizes.popleft())
             self._note(final=False)
 
     def _note(self, final: bool) -> None:
-        if self._checkpoint and self.partitions:
-            self._checkpoint.note(self._label, self.partitions, self._summary, final)
+        if self._checkpoint and self.done.partitions:
+            self._checkpoint.note(self._label, self.done, self._summary, final)

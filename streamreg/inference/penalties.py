@@ -27,6 +27,7 @@ from streamreg.kernels.workspace import padded
 Alphas = int | Iterable[float]
 """The strengths of a penalty, or how many to choose."""
 
+_STRONGEST = 1e300  # A stronger penalty would overflow, and leaves no more of a term.
 _GRID_SPAN = 1e-3  # from the least alpha that leaves no term, down to this share of it
 
 
@@ -63,10 +64,11 @@ class PenalizedProblem:
         coef = np.zeros((len(alphas), len(self._unpenalized)))
         b, net = np.zeros(len(self._varying)), ElasticNet(self._x, self._y)
         for index in np.argsort(-alphas) if len(b) else ():
-            strength = alphas[index] * self.weight * self._units
-            l1, l2 = strength * l1_ratio, strength * (1 - l1_ratio) * self._units
+            with np.errstate(over="ignore"):
+                l1 = alphas[index] * l1_ratio * self.weight * self._units
+                l2 = alphas[index] * (1 - l1_ratio) * self.weight * self._units * self._units
             if alphas[index]:
-                b = net.minimize(l1, l2, start=b)
+                b = net.minimize(np.minimum(l1, _STRONGEST), np.minimum(l2, _STRONGEST), start=b)
                 coef[index, self._varying] = b / self._norms
         if self._first:
             means = -self._centred.coefficients[1:, 0]

@@ -121,17 +121,21 @@ class DataFile:
         if self.contents is not None or (self.store is None and self.size > _TINY_BYTES):
             return self
         with reading(self.path), self.open() if self.store else pa.OSFile(self.path) as stream:
-            contents = stream.read_buffer(self.size)
+            contents = stream.read_buffer(self.size + 1)
+        if len(contents) != self.size:
+            raise self._outdated("has changed")
         return DataFile(self.path, self.size, self.mtime_ns, self.keys, self.store, contents)
 
     def require_unchanged(self) -> None:
         stamp = self.store.stamp(self.path) if self.store else _local_stamp(self.path)
         if stamp != (self.size, self.mtime_ns):
-            change = "no longer exists" if stamp is None else "has changed"
-            raise DataError(
-                f"{self.path} {change} since the data was opened. "
-                "Fit again, or pass the data again (data=...)."
-            )
+            raise self._outdated("no longer exists" if stamp is None else "has changed")
+
+    def _outdated(self, change: str) -> DataError:
+        return DataError(
+            f"{self.path} {change} since the data was opened. "
+            "Fit again, or pass the data again (data=...)."
+        )
 
 
 def _local_stamp(path: str) -> tuple[int, int] | None:

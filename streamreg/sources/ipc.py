@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -68,6 +68,7 @@ class _Batches(Partition):
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
         file, step = self.file, batch_rows(len(self.fields))
         first = self.numbers.start if self.numbers else 0
+        unfetched = replace(file, contents=None)  # Positions outlive their batches.
         with reading(file.path), file.open() as stream:
             reader = _open(stream, included_fields=self.fields, use_threads=spare_cores)
             row = 0
@@ -75,7 +76,7 @@ class _Batches(Partition):
                 stored.validate(full=True)  # Nothing else checks offsets and dictionary codes.
                 for start in range(0, stored.num_rows, step):
                     data = self.projection.apply(stored.slice(start, step))
-                    yield Batch(data, _AfterBatches(file.path, row + start, file, first))
+                    yield Batch(data, _AfterBatches(file.path, row + start, unfetched, first))
                 row += stored.num_rows
 
 

@@ -42,14 +42,18 @@ class Parquet(Format):
         return opened.schema_arrow
 
     def partitions(self, file: DataFile, scan: Scan) -> Iterator[Partition]:
-        opened = self._described.pop(file, None) or _open_footer(file)
+        return self._partitions(file, self._described.pop(file, None) or _open_footer(file), scan)
+
+    def _partitions(
+        self, file: DataFile, opened: pq.ParquetFile, scan: Scan
+    ) -> Iterator[Partition]:
         footer, stored = opened.metadata, opened.schema_arrow
         rows = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
         starts = [0, *accumulate(rows)]
         if not starts[-1]:
             return
         projection = scan.projection(file, stored)
-        text = [name for name in projection.roots if stored.field(name).type in _TEXT_TYPES]
+        text = _text_columns(projection, stored)
         matches = matching_row_groups(opened, scan.request, projection.selection)
         most = partition_rows(len(projection.roots))
         for wanted, run in groupby(range(len(rows)), key=matches):
@@ -66,21 +70,20 @@ class Parquet(Format):
         self._described = {}
         files = [file.fetched() for file in files]
         readers = [_open_footer(file) for file in files]
-        known = None
-        for file, opened, stored in zip(
-            files, readers, [r.schema_arrow for r in readers], strict=True
-        ):
+        schemas, known = [opened.schema_arrow for opened in readers], None
+        for file, opened, stored in zip(files, readers, schemas, strict=True):
             footer = opened.metadata
             rows = footer.num_row_groups == 1 and footer.row_group(0).num_rows
             if rows and known != (stored, file.keys):
                 known, projection = (stored, file.keys), scan.projection(file, stored)
                 columns, arrange = projection.stored, None
-            if file.contents is None or not rows or rows > batch_rows(len(columns)):
-                self._described = {file: opened}
-                yield from super().batches([file], scan, spare_cores)
-                continue
+                # Text must be asked for as a dictionary when the file is opened.
+                most = 0 if _text_columns(projection, stored) else batch_rows(len(columns))
             with reading(file.path):
-                if matching_row_groups(opened, scan.request, projection.selection)(0):
+                if file.contents is None or not rows or rows > most:
+                    for partition in self._partitions(file, opened, scan):
+                        yield from partition.batches(spare_cores)
+                elif matching_row_groups(opened, scan.request, projection.selection)(0):
                     table = opened.read_row_group(0, columns, use_threads=False)
                     _require_rows(file, table.num_rows, rows)
                     row = 0
@@ -163,6 +166,10 @@ class _RowGroups(Partition):
             return {"pre_buffer": True}
         share = max(_REMOTE_BYTES // len(leaves), _BUFFER_BYTES)
         return {"pre_buffer": False, "buffer_size": share}
+
+
+def _text_columns(projection: Projection, stored: pa.Schema) -> list[str]:
+    return [name for name in projection.roots if stored.field(name).type in _TEXT_TYPES]
 
 
 def _require_rows(file: DataFile, found: int, declared: int) -> None:

@@ -6,7 +6,8 @@ from typing import TypeVar
 PARTITION_ROWS = 1 << 19
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 32 << 20
-_WIDE = 32
+_PAIR, _FEW, _WIDE = 2, 8, 32  # columns
+_SHARED_BATCHES = 48  # of one column each, for a thread to take at once
 
 Item = TypeVar("Item")
 
@@ -18,7 +19,7 @@ def batch_rows(columns: int) -> int:
     """
     affordable = BATCH_BYTES // (8 * max(columns, 1))
     # Python's cost for each batch weighs against the room that it takes in the cache.
-    most = BATCH_ROWS * 2 if columns <= 2 else BATCH_ROWS if columns <= 8 else BATCH_ROWS // 2
+    most = BATCH_ROWS * 2 if columns <= _PAIR else BATCH_ROWS // (1 if columns <= _FEW else 2)
     return min(most, 1 << (max(affordable, 6 * columns, 1).bit_length() - 1))
 
 
@@ -29,7 +30,7 @@ def partition_rows(columns: int) -> int:
 
 def share_rows(columns: int) -> int:
     """The least rows that a thread takes of shared columns. Each share costs a merge."""
-    return max(batch_rows(columns), BATCH_ROWS * 48 // columns)
+    return max(batch_rows(columns), BATCH_ROWS * _SHARED_BATCHES // columns)
 
 
 def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[list[Item]]:

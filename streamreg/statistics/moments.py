@@ -185,8 +185,9 @@ def too_large(encoded: Encoded, cells: Codes, slots: Slots) -> DataError:
     expand(frame, slots.sparse, np.zeros(columns), tile, values)
     beyond = ~(np.abs(values) <= dense.LARGEST)
     if not beyond.any():
+        file = encoded.start.file_of(int(np.where(encoded.keep, encoded.weights, 0).argmax()))
         return DataError(
-            f"The weights in {encoded.start.file or 'the data'} are so large that sums of "
+            f"The weights in {file or 'the data'} are so large that sums of "
             "squares would overflow. Rescale them."
         )
     row = int(beyond.any(axis=0).argmax())

@@ -49,6 +49,13 @@ def test_it_resumes_either_pass_without_rereading(folder, tmp_path, vcov, done):
     assert os.listdir(tmp_path) == []
 
 
+def test_a_pass_starts_again_if_the_rows_are_now_cut_otherwise(folder, tmp_path, monkeypatch):
+    interrupt(3, FORMULA, folder, checkpoint=tmp_path / "progress")
+    monkeypatch.setattr("streamreg.sources.files._BUNDLE_FILES", 2)
+    resumed = sr.ols(FORMULA, folder, checkpoint=tmp_path / "progress")
+    assert_same_bits(resumed, sr.ols(FORMULA, folder))
+
+
 def test_it_resumes_within_a_csv_file(tmp_path, monkeypatch):
     def update(self, batch, original=Moments.update):
         if len(seen) == limit:

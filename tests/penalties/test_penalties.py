@@ -133,3 +133,9 @@ def test_a_fit_shows_its_terms_and_pickles(frame):
 def test_bad_requests_are_named(formula, method, arguments, message):
     with pytest.raises(sr.StreamregError, match=message):
         getattr(sr.Accumulator(formula), method)(*arguments)
+
+
+def test_a_penalty_that_overflows_leaves_only_the_mean():
+    state = sr.Accumulator("y ~ x").update({"x": [0, 1e-10, 3e-10], "y": [1.0, 2.0, 6.0]})
+    for fit in (state.ridge(1e300), state.elastic_net(1e305)):
+        assert fit.coef == pytest.approx([3, 0], abs=1e-200)

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import streamreg as sr
+from streamreg.sources import open_source
 
 
 def parts(count=40):
@@ -69,3 +70,21 @@ def test_a_bad_file_is_named(tmp_path, fault):
         path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(sr.StreamregError, match=r"\b4\.parquet"):
         sr.ols("y ~ x", tmp_path)
+
+
+def test_weights_that_overflow_are_placed_in_their_own_file(tmp_path):
+    tables = [
+        table.append_column("w", pa.array([1e300 if index == 4 else 1.0] * len(table)))
+        for index, table in enumerate(parts())
+    ]
+    with pytest.raises(sr.StreamregError, match=r"weights in .*\b4\.parquet"):
+        sr.ols("y ~ x", write(tables, tmp_path), weights="w")
+
+
+def test_a_file_that_grows_during_a_pass_is_not_cut_short(tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text("x\n1\n")
+    (file,) = open_source(path).files
+    path.write_text("x\n123.45\n")
+    with pytest.raises(sr.StreamregError, match="has changed"):
+        file.fetched()
