@@ -135,3 +135,12 @@ def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def take(column: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
+    """Arrow cannot take from views."""
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    if pa.types.is_binary_view(column.type):
+        column = column.cast(pa.large_binary())
+    return column.take(from_numpy(rows))

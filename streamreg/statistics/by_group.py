@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamreg.design.encoder import NO_CELLS, UNWEIGHTED, Encoded, Encoder
 from streamreg.design.masks import drop_missing
@@ -12,9 +13,11 @@ from streamreg.kernels.compile import Codes
 from streamreg.kernels.group_sums import accumulate_groups, merge_groups, new_run, record_width
 from streamreg.kernels.workspace import aligned_zeros, workspace
 from streamreg.sources import Batch
+from streamreg.sources.arrays import take
 from streamreg.statistics.groups import Groups
 from streamreg.statistics.moments import Moments
 
+_MANY_COLUMNS, _CACHE_BYTES = 48, 8 << 20
 _GROWTH = 4  # Spare records are never touched, so they take no memory.
 
 
@@ -35,6 +38,15 @@ class GroupMoments:
         encoded = self.pooled.encoder.encode(batch)
         self.pooled.add(encoded, NO_CELLS)
         codes = self._encode(batch, encoded)
+        if (
+            self.columns >= _MANY_COLUMNS
+            and self.records[: self.groups.count].nbytes > _CACHE_BYTES
+        ):
+            # A group's rows then find its record in the cache, which repays copying them.
+            order = np.argsort(codes, kind="stable")
+            columns = [take(column, order) for column in batch.data.columns]
+            together = Batch(pa.record_batch(columns, batch.data.schema.names), batch.start)
+            encoded, codes = self.pooled.encoder.encode(together), codes[order]
         if self.groups.count:
             rows = encoded.frame(weights=UNWEIGHTED), encoded.weights
             memory = workspace.tile(self.columns), new_run(self.columns)

@@ -15,7 +15,7 @@ from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Integers, Mask
 from streamreg.kernels.hashing import UNSEEN, combine_keys, look_up, recall
 from streamreg.sources import Position
-from streamreg.sources.arrays import from_numpy
+from streamreg.sources.arrays import take
 
 _FIRST_STEP = 256
 _SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
@@ -118,7 +118,7 @@ class Groups:
         if not len(rows):
             return np.empty(0, np.int32)
         labels = [
-            canonical(column if len(rows) == len(column) else _take(column, rows), name)
+            canonical(column if len(rows) == len(column) else take(column, rows), name)
             for column, name in zip(columns, self.names, strict=True)
         ]
         keys = keys_of(labels)
@@ -154,7 +154,7 @@ class Groups:
             found[:new] += done
             count, done = count + new, step.stop
         if new := count - self.count:
-            self._pieces.append(self._cast([_take(each, firsts[:new]) for each in labels], types))
+            self._pieces.append(self._cast([take(each, firsts[:new]) for each in labels], types))
             self.count = count
         return codes
 
@@ -196,11 +196,3 @@ class Groups:
     def restore(self, saved: Mapping[str, Any]) -> None:
         if values := saved["values"]:
             self._add(keys_of(values), values, Position(None, 0))
-
-
-def _take(column: pa.Array, rows: Integers) -> pa.Array:
-    if pa.types.is_string_view(column.type):
-        column = column.cast(pa.large_string())
-    if pa.types.is_binary_view(column.type):
-        column = column.cast(pa.large_binary())
-    return column.take(from_numpy(rows))

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -78,6 +79,21 @@ def test_weighted_groups_equal_statsmodels(frame, formula):
 )
 def test_each_group_equals_ols(frame, formula, options):
     assert_as_ols(formula, frame, rtol=1e-9, **options)
+
+
+@pytest.mark.parametrize("predictors", [7, 14, 50])
+def test_many_predictors_equal_statsmodels(frame, monkeypatch, predictors):
+    monkeypatch.setattr("streamreg.statistics.by_group._CACHE_BYTES", 0)
+    monkeypatch.setattr("streamreg.inference.by_group._PART_WORK", 1)
+    more = pd.DataFrame(np.random.default_rng(2).normal(5, size=(len(frame), predictors - 1)))
+    frame = frame.join(more.add_prefix("v"))
+    formula = "y ~ z + " + " + ".join(f"v{j}" for j in more)
+    table = table_of(formula, pl.from_pandas(frame), "town", weights="w", where="x < 1")
+    for town, rows in table.groupby("town"):
+        own = frame[(frame.town == town) & (frame.x < 1)].dropna()
+        expected = smf.wls(formula, own, weights=own.w).fit()
+        assert_allclose(rows.estimate, expected.params, rtol=1e-8)
+        assert_allclose(rows.stderr, expected.bse, rtol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["float64", "int64", "datetime64[ns]"])
