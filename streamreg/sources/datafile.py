@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,7 +108,8 @@ class DataFile:
         with reading(self.path):
             if self.store is None:
                 file = pa.OSFile(self.path)
-                if hasattr(os, "posix_fadvise"):  # Reading further ahead keeps a disk busy.
+                # Reading further ahead keeps a disk busy. Not every system or pyarrow can ask.
+                with suppress(AttributeError):
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
                 return file
             return self.store.filesystem.open_input_file(self.path.removeprefix(self.store.prefix))
