@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import time
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from streamreg.atomic import PathLike, local_path, remove_leftovers
@@ -54,6 +55,10 @@ class Checkpoint:
 
     def restore(self, label: str, reducer: Any) -> None:
         reducer.restore(self._passes[label]["summary"])
+
+    def forget_from(self, label: str) -> None:
+        """Later passes go too: their sums are about the origin that this one found."""
+        self._passes = dict(takewhile(lambda entry: entry[0] != label, self._passes.items()))
 
     def note(self, label: str, done: Done, reducer: Any, final: bool = False) -> None:
         start = time.monotonic()

@@ -107,6 +107,7 @@ class _Total(Generic[AnyReducer]):
         if self._checkpoint and (saved := self._checkpoint.done(self._label)).partitions:
             sizes = [each.size for each in islice(partitions, saved.partitions)]
             if Done(len(sizes), sum(sizes)) != saved:
+                self._checkpoint.forget_from(self._label)
                 return False
             self._checkpoint.restore(self._label, self._summary)
             self.done = saved

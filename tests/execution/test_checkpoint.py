@@ -9,6 +9,7 @@ import pytest
 import streamreg as sr
 from streamreg.errors import ModelError, StateError
 from streamreg.sources.files import _SmallFiles
+from streamreg.statistics.archive import read_archive, write_archive
 from streamreg.statistics.moments import Moments
 from tests.states.common import FORMULA, assert_same_bits, environment, frame, write, write_all
 
@@ -54,6 +55,17 @@ def test_a_pass_starts_again_if_the_rows_are_now_cut_otherwise(folder, tmp_path,
     monkeypatch.setattr("streamreg.sources.files._BUNDLE_FILES", 2)
     resumed = sr.ols(FORMULA, folder, checkpoint=tmp_path / "progress")
     assert_same_bits(resumed, sr.ols(FORMULA, folder))
+
+
+def test_a_later_pass_starts_again_with_the_one_before(folder, tmp_path):
+    options = {"vcov": "HC1", "checkpoint": tmp_path / "progress"}
+    interrupt(FILES + 3, FORMULA, folder, **options)
+    kind, saved = read_archive(options["checkpoint"])
+    saved["passes"]["Fitting"]["partitions"] += 1
+    write_archive(options["checkpoint"], kind, saved)
+    with counting_reads() as reads:
+        sr.ols(FORMULA, folder, **options)
+    assert len(reads) == 2 * FILES
 
 
 def test_it_resumes_within_a_csv_file(tmp_path, monkeypatch):
