@@ -33,7 +33,8 @@ def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path,
 
 
 def test_batches_shrink_with_many_columns_but_keep_several_rows_for_each():
-    assert [batch_rows(columns) for columns in (4, 101, 300, 5000)] == [
+    assert [batch_rows(columns) for columns in (0, 4, 101, 300, 5000)] == [
+        131_072,
         65_536,
         32_768,
         8_192,

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streamreg as sr
 from streamreg.errors import DataError
+from streamreg.sources import Request, Use, open_source
 
 ROWS = 3_000
 NUMBERS = [f"x{index}" for index in range(20)]
@@ -45,6 +46,14 @@ def write(frame, folder):
 @pytest.fixture(autouse=True)
 def several_shares(monkeypatch):
     monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 512)
+    monkeypatch.setattr("streamreg.sources.sizes._SHARED_BATCHES", 1)
+    monkeypatch.setattr("streamreg.sources.files.SMALL_FILE_BYTES", 0)
+
+
+def test_these_files_are_cut_into_several_shares(tmp_path):
+    request = Request(dict.fromkeys(NUMBERS, Use.NUMBER))
+    partitions = open_source(write(FRAME, tmp_path)).partitions(request)
+    assert [len(partition.shares()) for partition in partitions] == [5, 5]
 
 
 @pytest.mark.parametrize("where", [None, "id >= 800 and kind != 'b'"])
