@@ -16,7 +16,6 @@ from streamreg.design.layout import layout_of
 from streamreg.design.spec import RowRules, Spec
 from streamreg.errors import ModelError
 from streamreg.execution.runner import Runner
-from streamreg.execution.threads import usable_cores
 from streamreg.formula import Category, Factor, Model, parse
 from streamreg.inference.by_group import tidy_by_group
 from streamreg.inference.support import require_plain
@@ -55,7 +54,7 @@ def ols_by(
     sums = runner.fold(GroupMoments(Encoder(layout_of(spec))), source, spec.request, "Fitting")
     counts, files = sums.pooled.counts, source if isinstance(source, FileSource) else None
     totals = sums.groups.count, counts.nobs, counts.dropped
-    table = tidy_by_group(sums, threads or usable_cores())
+    table = tidy_by_group(sums, Runner(threads).workers)  # here, whatever the executor
     return GroupFits(str(spec.model), list(rules.ids), *totals, table, files)
 
 
