@@ -14,7 +14,8 @@ from streamreg.sources.base import (
 from streamreg.sources.dask_frames import DaskPartition
 from streamreg.sources.datafile import DataFile
 from streamreg.sources.files import FileSource
-from streamreg.sources.opening import csv, open_source
+from streamreg.sources.opening import open_source
+from streamreg.sources.text.entry import csv
 
 __all__ = [
     "CATEGORY_MARK",
