@@ -26,7 +26,7 @@ from streamreg.formula import Expression, Factor, Spline
 from streamreg.kernels import columns
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.tiles import Frame
-from streamreg.sources import STRIDE_MARK, Batch, Position, Request
+from streamreg.sources import Batch, Position, Request
 from streamreg.sources.arrays import from_numpy, record_batch
 
 UNWEIGHTED = np.empty(0)
@@ -110,6 +110,8 @@ class Encoder:
         if plan is None:
             plan, numbers = self._compute({f: value(f.expression) for f in self._numeric}, batch)
         inputs = plan.inputs.copy()
+        if batch.strides is not None:
+            inputs[:, columns.STRIDE] = np.take(batch.strides, inputs[:, columns.CHILD])
         capsule = locate(numbers, inputs)
         labels = {expression: value(expression) for expression in self._labels}
         encoded = Encoded(
@@ -138,7 +140,7 @@ class Encoder:
     def plan_in_place(self, schema: pa.Schema) -> Plan | None:
         """The plan for reading a batch's own buffers, if nothing has to be computed first."""
         plan = self._stored_plan
-        if plan is not None and plan.schema.equals(schema, check_metadata=True):
+        if plan is not None and plan.schema.equals(schema):
             return plan
         if not self.reads_in_place:
             return None
@@ -150,10 +152,7 @@ class Encoder:
             ):
                 return None
             stored.append(schema.field(children[-1]).type)
-        plan = self._plan(schema, children, stored)
-        marks = (schema.field(child).metadata or {} for child in children)
-        plan.inputs[:, columns.STRIDE] = [int(mark.get(STRIDE_MARK, 1)) for mark in marks]
-        self._stored_plan = plan
+        self._stored_plan = plan = self._plan(schema, children, stored)
         return plan
 
     def _compute(

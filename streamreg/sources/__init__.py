@@ -2,7 +2,6 @@
 
 from streamreg.sources.base import (
     CATEGORY_MARK,
-    STRIDE_MARK,
     Batch,
     Bounds,
     Partition,
@@ -19,7 +18,6 @@ from streamreg.sources.text.entry import csv
 
 __all__ = [
     "CATEGORY_MARK",
-    "STRIDE_MARK",
     "Batch",
     "Bounds",
     "DaskPartition",

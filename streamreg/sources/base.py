@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -12,10 +12,6 @@ import pyarrow as pa
 
 CATEGORY_MARK = b"streamreg.category"
 """The key of the field metadata that makes a column categorical whatever its type."""
-
-
-STRIDE_MARK = b"streamreg.stride"
-"""The key of field metadata which says that a column's values lie this many elements apart."""
 
 
 class Use(Enum):
@@ -43,7 +39,7 @@ class Request:
     filter_columns: tuple[str, ...] = ()
     """The columns whose bounds `may_match` looks at."""
     takes_strides: bool = False
-    """Whether the pass honours STRIDE_MARK, so that a matrix need not be transposed for it."""
+    """Whether the pass honours `Batch.strides`, so that a matrix need not be transposed."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +66,11 @@ class Batch(NamedTuple):
     data: pa.RecordBatch
     """Exactly the requested columns, in the request's order. Types may vary between batches."""
     start: Position
+    strides: Sequence[int] | None = None
+    """How many elements apart each column's values lie in its buffer, if not side by side.
+
+    Kernels follow these through raw pointers, so they must never come from the data.
+    """
 
 
 class Partition(ABC):

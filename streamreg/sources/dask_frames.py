@@ -22,8 +22,8 @@ class FrameReader:
 
     def __call__(self, frame: Any) -> Iterator[Batch]:
         for partition in from_pandas(frame).partitions(Request(self.columns)):
-            for data, start in partition.batches():
-                yield Batch(data, Position(self.label, start.rows_before))
+            for batch in partition.batches():
+                yield Batch(batch.data, Position(self.label, batch.start.rows_before))
 
 
 @dataclass

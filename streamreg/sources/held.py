@@ -22,7 +22,7 @@ class HeldBatches(Partition):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a slice would take along the whole array that it was cut from.
-        return _unpack, ([(_pack(data), start) for data, start in self._held],)
+        return _unpack, ([(_pack(batch.data), batch.start) for batch in self._held],)
 
 
 def _pack(data: pa.RecordBatch) -> pa.Buffer:

@@ -10,8 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.sources.arrays import from_numpy, record_batch, to_arrow
-from streamreg.sources.base import STRIDE_MARK
-from streamreg.sources.memory import ColumnsSource, Cutter
+from streamreg.sources.memory import ColumnsSource, Cutter, Reader
 
 _TRANSPOSE_BYTES = 256 << 10
 
@@ -48,16 +47,12 @@ class MatrixSource(ColumnsSource):
 
         return cut
 
-    def strided(self, columns: list[str]) -> Cutter | None:
+    def strided(self, columns: list[str]) -> Reader | None:
         matrix, width = self._matrix, self._matrix.shape[1]
         response = self._response
         if not self._by_rows or not matrix.dtype == getattr(response, "dtype", None) == np.float64:
             return None
-        mark = {STRIDE_MARK: str(width).encode()}
-        fields = [
-            pa.field(name, pa.float64(), metadata=None if name == "y" else mark) for name in columns
-        ]
-        schema, flat = pa.schema(fields), matrix.ravel()
+        schema, flat = pa.schema((name, pa.float64()) for name in columns), matrix.ravel()
 
         def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
             arrays = [
@@ -68,7 +63,7 @@ class MatrixSource(ColumnsSource):
             ]
             return [pa.RecordBatch.from_arrays(arrays, schema=schema)]
 
-        return cut
+        return Reader(cut, [1 if name == "y" else width for name in columns])
 
 
 def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:

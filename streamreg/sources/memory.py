@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -20,21 +20,29 @@ Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 _FEW_COLUMNS = 32
 
 
+class Reader(NamedTuple):
+    """A cutter, with the `Batch.strides` of what it gives."""
+
+    cut: Cutter
+    strides: Sequence[int] | None = None
+
+
 class _Rows(Partition):
-    def __init__(self, cut: Cutter, starts: range, strided: Cutter | None = None) -> None:
-        self._cut, self._strided = cut, strided
+    def __init__(self, reader: Reader, starts: range, in_place: Reader | None = None) -> None:
+        self._reader, self._in_place = reader, in_place
         self._starts = starts
         self.size = starts.stop - starts.start
 
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+        cut, strides = self._reader
         for start in self._starts:
-            for data in self._cut(start, min(start + self._starts.step, self._starts.stop)):
+            for data in cut(start, min(start + self._starts.step, self._starts.stop)):
                 if data.num_rows:
-                    yield Batch(data, Position(None, start))
+                    yield Batch(data, Position(None, start), strides)
                     start += data.num_rows
 
     def shares(self) -> Iterable[Partition]:
-        return [self if self._strided is None else _Rows(self._strided, self._starts)]
+        return [self if self._in_place is None else _Rows(self._in_place, self._starts)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HeldBatches(list(self.batches())).__reduce__()
@@ -67,10 +75,11 @@ class MemorySource(Source):
             self.strided(selection.roots) if request.takes_strides and cut is cut_roots else None
         )
         for start in range(0, self.size, PARTITION_ROWS):
-            yield _Rows(cut, range(start, min(start + PARTITION_ROWS, self.size), step), strided)
+            starts = range(start, min(start + PARTITION_ROWS, self.size), step)
+            yield _Rows(Reader(cut), starts, strided)
 
-    def strided(self, columns: list[str]) -> Cutter | None:
-        """A reader that may mark columns with their strides, if that saves a copy."""
+    def strided(self, columns: list[str]) -> Reader | None:
+        """A reader that leaves the columns' values apart, if that saves a copy."""
         return None
 
     def _batch_rows(self, columns: int) -> int:

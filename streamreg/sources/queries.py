@@ -86,6 +86,12 @@ class DuckDBQuery(_Query):
 class DatasetQuery(_Query):
     label = "Arrow dataset"
 
+    def file_paths(self) -> list[str] | None:
+        """The dataset's files as its file system names them, or None if it is not one of files."""
+        import pyarrow.dataset as ds
+
+        return list(self._query.files) if isinstance(self._query, ds.FileSystemDataset) else None
+
     def _describe(self) -> pa.Schema:
         return self._query.schema
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -36,3 +37,12 @@ def test_an_infinity_is_traced_to_its_column_and_row(pair):
     pair[0][499, 1] = np.inf
     with pytest.raises(DataError, match=r"x1.*row 500"):
         sr.ols("y ~ .", pair)
+
+
+@pytest.mark.parametrize("stride", ["0", "1000000", "words"])
+def test_metadata_does_not_say_where_values_lie(stride):
+    x, y = np.random.default_rng(0).normal(size=(2, 100))
+    schema = pa.schema([pa.field("x", pa.float64(), metadata={"streamreg.stride": stride})])
+    batch = pa.record_batch([x, y], schema=schema.append(pa.field("y", pa.float64())))
+    state = sr.Accumulator("y ~ x").update(batch).update(batch)
+    assert state.finalize().coef == pytest.approx(np.polyfit(x, y, 1)[::-1])
