@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import streamreg as sr
 from streamreg.errors import DataError
 from streamreg.sources import Use, csv
 from tests.sources.reading import read, schema
@@ -147,13 +148,15 @@ APRIL_3, APRIL_13 = dt.date(2024, 4, 3), dt.date(2024, 4, 13)
             [dt.datetime(2024, 4, 3, 10, 30), dt.datetime(2024, 4, 3)],
         ),
         (
-            ["2024-04-03 12:00:00+02:00", "2024-04-03 10:00:00 UTC"],
+            ["2024-04-03 10:00:00+00:00", "2024-04-03 10:00:00 UTC"],
             [dt.datetime(2024, 4, 3, 10, tzinfo=dt.UTC)] * 2,
         ),
         (["1970-01-01 00:00:00.000000001"], [pd.Timestamp(1)]),
         (["03/04/2024"] * 300 + ["13/04/2024"], [APRIL_3] * 300 + [APRIL_13]),
         (["4/3/2024", "4/13/2024", "NA"], [APRIL_3, APRIL_13, None]),
         (["03.04.2024"], [APRIL_3]),
+        (["09:30", "23:59:59.5", ""], [dt.time(9, 30), dt.time(23, 59, 59, 500_000), None]),
+        (["9:30", "1:05 PM", "NA"], [dt.time(9, 30), dt.time(13, 5), None]),
         (["3 Apr 2024"], [APRIL_3]),
         (["4/13/2024 1:05 PM"], [dt.datetime(2024, 4, 13, 13, 5)]),
     ],
@@ -173,6 +176,72 @@ def test_an_ambiguous_date_needs_an_option(column, cell, form):
 def test_a_day_that_does_not_exist(column, cells):
     with pytest.raises(DataError, match="line 3 "):
         column(cells)
+
+
+def test_a_time_of_day_in_a_given_format_or_out_of_range(column):
+    assert column(["18.05.00"], date_format="%H.%M.%S") == [dt.time(18, 5)]
+    with pytest.raises(DataError, match=r"'25:10' .* line 3 .* not a time of day"):
+        column(["09:30", "25:10"])
+
+
+def hourly(save, zone, start, form=None):
+    """A file whose y is the hour that it shows."""
+    times = pd.date_range(start, periods=72, freq="h", tz=zone)
+    return save(pd.DataFrame({"y": times.hour, "t": times}).to_csv(date_format=form, index=False))
+
+
+@pytest.mark.parametrize("form", [None, "%Y-%m-%dT%H:%M:%S%z", "%a %b %d %H:%M:%S %z %Y"])
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kolkata", "UTC"])
+def test_times_with_one_offset_keep_their_clock(save, zone, form):
+    data = csv(hourly(save, zone, "2024-01-05", form), date_format=form)
+    assert sr.ols("y ~ hour(t)", data).coef == pytest.approx([0, 1], abs=1e-9)
+    assert sr.ols("y ~ t", data, where="t >= '2024-01-07 20:00'").nobs == 4
+
+
+@pytest.mark.parametrize(
+    ("zone", "start"), [("America/New_York", "2024-03-09"), ("Europe/London", "2024-03-30")]
+)
+def test_times_across_a_change_of_clocks_need_their_zone(save, small_blocks, zone, start):
+    path = hourly(save, zone, start)
+    with pytest.raises(DataError, match=r"line 2[78] .* another offset .*--timezone"):
+        sr.ols("y ~ hour(t)", path)
+    assert sr.ols("y ~ hour(t)", csv(path, timezone=zone)).coef == pytest.approx([0, 1], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["125 b", "126.5 ep", "127 e"],
+        ["125 b", ":", ": c", ": z", "130"],
+        ["125b", "126p", "127"],
+        ["125 (p)", "126[1]"],
+    ],
+)
+def test_numbers_with_flags_never_make_a_category(column, cells):
+    with pytest.raises(DataError, match=r"line 2 .* a flag"):
+        column(cells)
+    assert column(cells, Use.LABEL) == cells
+
+
+def test_marks_for_missing_in_official_statistics(column):
+    assert column([":", ": ", "..", "1.5"]) == [None, None, None, 1.5]
+
+
+@pytest.mark.parametrize("cells", [["1st", "2nd"], ["36 months", "60 months"], ["<5", "5-9", ">9"]])
+def test_categories_may_start_with_digits(column, cells):
+    assert column(cells) == cells
+
+
+@pytest.mark.parametrize("use", [Use.VALUE, Use.LABEL])
+def test_a_quoted_na_is_text_unless_every_cell_is_quoted(save, small_blocks, use):
+    path = save('"g","y"\n' + '"NA",1\nNA,"NA"\n"ZA",NA\n"",2\n' * 30)
+    assert read(path, "y", g=use) == {
+        "y": [1, None, None, 2] * 30,
+        "g": ["NA", None, "ZA", None] * 30,
+    }
+    assert read(csv(path, na="NA"), g=use)["g"][:3] == [None, None, "ZA"]
+    path = save('"g","y"\n"NA","1"\n"ZA","NA"\n')
+    assert read(path, "y", g=use) == {"y": [1, None], "g": [None, "ZA"]}
 
 
 def test_the_schema_tells_words_from_numbers(save):

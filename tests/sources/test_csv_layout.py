@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pytest
 
+import streamreg as sr
 from streamreg.errors import DataError, UnknownNameError
 from streamreg.sources import Use, csv, open_source
 from streamreg.sources.text.rows import Dialect
@@ -35,6 +36,13 @@ SAVED = {
     "unnamed columns": ",y,x,g,,\n0,1.5,10,a,,\n1,2.5,20,b c,,\n",
     "title": 'Sales of 5" nails; by y\ny,by month\nSource:,us\n\n' + CLEAN,
     "padded title": "y,,\n,,\n" + CLEAN,
+    "write.table": '"y" "x" "g"\n"1" 1.5 10 "a"\n"2" 2.5 20 "b c"\n',
+    "write.table with commas": '"y","x","g"\n"7",1.5,10,"a"\n"3",2.5,20,"b c"\n',
+    "write.table with no quotes": "y\tx\tg\nTP53\t1.5\t10\ta\nEGFR\t2.5\t20\tb c\n",
+    "aligned": '   y    x  g\r\n 1.5   10  a  \r\n  \r\n 2.5 \t 20  "b c"',
+    "aligned with an index": 'y by x\n\n     y   x  g\n0  1.5  10  a\n1  2.5  20  "b c"\n',
+    "separators that end rows": "y,x,g\n1.5,10,a,\n2.5,20,b c,\n",
+    "cp1252 in a title": b"Temp\xe9rature\n" + CLEAN.encode(),
     "separator hint": "sep=;\ny;x;g\n1,5;10;a\n2,5;20;b c\n",
 }
 
@@ -105,6 +113,44 @@ def test_a_late_byte_that_is_not_utf8_names_its_line(save):
         read(path, "g")
 
 
+def test_bytes_that_are_not_utf8_matter_only_where_they_are_used(save):
+    path = save("y,town,°C,x\n1,Köln,3,5\n2,Genève,4,7\n4,Bern,5,8\n".encode("cp1252"))
+    assert read(path, "y", "x") == {"y": [1, 2, 4], "x": [5, 7, 8]}
+    for formula in ("y ~ town", "y ~ `°C`", "y ~ . - town"):
+        with pytest.raises(DataError, match="--encoding"):
+            sr.ols(formula, path)
+
+
+def test_an_empty_cell_between_single_spaces(save):
+    assert read(save("y x z\n1 2 3\n4  6\n"), "x", "z") == {"x": [2, None], "z": [3, 6]}
+
+
+@pytest.mark.parametrize("text", ["y,x\n1,2,3\n2,5,6\n", 'y,x\n"1",2,\n"2",5,\n'])
+def test_a_cell_too_many_that_may_be_at_either_end(save, text):
+    with pytest.raises(DataError, match=r"line 2 .* has 3 cells"):
+        read(save(text), "y")
+
+
+@pytest.mark.parametrize("between", [",", ";", "\t", " ", "   "])
+def test_a_file_with_no_header_needs_names(save, between):
+    text = "\ufeff1.5,10,a\n2.5,20,b\n".replace(",", between)
+    with pytest.raises(UnknownNameError, match=r"--names .names="):
+        read(save(text), "y", "x")
+    assert read(csv(save(text), names=["y", "x", "g"]), "y", "g") == {"y": [1.5, 2.5], "g": [*"ab"]}
+    with pytest.raises(DataError, match=r"has 3 cells, but --names .* has 2"):
+        read(csv(save(text), names=["y", "x"]), "y")
+
+
+def test_a_second_header_does_not_hide_the_rows_above_it(save):
+    with pytest.raises(DataError, match=r"line 3 .* has 1 cell"):
+        read(save("y,x\n1,2\nMay\ny,x\n3,4\n"), "y")
+
+
+def test_names_for_the_pieces_of_a_split_file(save):
+    paths = [save("y,x\n1,2\n", "1.csv"), save("3,4\n", "2.csv")]
+    assert read(csv(paths, names=["y", "x"]), "y") == {"y": [1, 3]}
+
+
 def test_each_file_has_its_own_layout(save):
     paths = [save(CLEAN, "1.csv"), save("y,x,g\n", "2.csv"), save("G;y\nz;3,5\n", "3.csv")]
     assert read(paths, "y", "g") == {"y": [1.5, 2.5, 3.5], "g": ["a", "b c", "z"]}
@@ -128,12 +174,36 @@ def test_a_row_of_empty_cells_among_others_keeps_its_place(save):
 
 @pytest.fixture(params=["plain", "gzip", "stream"])
 def opened(request, save, small_blocks):
-    def open_text(text):
+    def open_text(text, **options):
         if request.param == "stream":
-            return csv(io.BytesIO(text.encode()))
-        return open_source(save(text if request.param == "plain" else gzip.compress(text.encode())))
+            return csv(io.BytesIO(text.encode()), **options)
+        packed = text if request.param == "plain" else gzip.compress(text.encode())
+        return csv(save(packed), **options)
 
     return open_text
+
+
+@pytest.mark.parametrize("between", [",", "   "])
+def test_a_footer_is_left_out_wherever_blocks_end(opened, between):
+    for count in [1, *range(25, 90, 3)]:
+        rows = "".join(f"{n}{between}{-n}\r\n" for n in range(count))
+        notes = '\r\nSource: "the office\r\n' + "and so on, and on, " * (count // 4) + "y,x"
+        data = opened(rows + notes, names=["y", "x"], footer=3)
+        assert read(data, "x") == {"x": [-n for n in range(count)]}
+
+
+@pytest.mark.parametrize("footer", [1, 3])
+def test_blank_lines_after_a_footer_may_be_counted_or_not(opened, footer):
+    assert read(opened("y,x\n1,2\n3,4\nSource: us\n\n\n", footer=footer), "y") == {"y": [1, 3]}
+
+
+@pytest.mark.parametrize("between", ", ")
+@pytest.mark.parametrize("note", ["Notes", "Source:,us", '"As of May', "y,on,x", "Total,4"])
+def test_notes_below_the_data_ask_for_a_footer(opened, note, between):
+    text = f"y,x\n1,2\n3,4\n\n{note}\n".replace(",", between)
+    with pytest.raises(DataError, match=r"line 5 .*--footer .footer="):
+        read(opened(text), "y", "x")
+    assert read(opened(text, footer=1), "y") == {"y": [1, 3]}
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -223,6 +293,12 @@ def test_limits(save, small_blocks, monkeypatch):
         {"date_format": "dd/mm/yyyy"},
         {"quote": "''"},
         {"encoding": "klingon"},
+        {"date_format": "%d/%d"},
+        {"timezone": "Paris"},
+        {"footer": -1},
+        *({"names": names} for names in ("y,x", [], {"y", "x"}, 3)),
+        *({name: 1.5} for name in ("separator", "quote", "date_format", "encoding", "footer")),
+        *({name: b","} for name in ("decimal", "thousands", "timezone", "usual_na", "na", "text")),
     ],
 )
 def test_bad_options_are_named(save, options):

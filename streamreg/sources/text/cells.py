@@ -19,7 +19,7 @@ _MISSING_ANYWHERE = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "
 # Among words, these may well be words.
 _MISSING_AMONG_NUMBERS = (
     *("na", "Na", "n.a.", "N.A.", "NAN", "-nan", "-NaN", "NaT", "Null", "None", "none"),
-    *("#NA", ".", "?"),
+    *("#NA", ".", "..", ":", "?"),
 )
 
 
@@ -75,6 +75,11 @@ class Kind(ABC):
 def missing_spellings(options: Options, among_words: bool = False) -> list[str]:
     usual = _MISSING_ANYWHERE if among_words else _MISSING_ANYWHERE + _MISSING_AMONG_NUMBERS
     return ["", *options.na, *(usual if options.usual_na else ())]
+
+
+def words_if_quoted(options: Options) -> list[str]:
+    """The usual spellings of missing, which in quotes are text such as Namibia's "NA"."""
+    return [word for word in _MISSING_ANYWHERE if options.usual_na and word not in options.na]
 
 
 def cleaned(cells: pa.Array, missing: list[str]) -> pa.Array:

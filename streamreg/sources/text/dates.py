@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.sources.arrays import from_numpy
-from streamreg.sources.text.cells import BadCell, Kind, cast_cells, count, matching, nulled
+from streamreg.sources.text.cells import (
+    DISTINCT_TEXT,
+    BadCell,
+    Kind,
+    cast_cells,
+    count,
+    matching,
+    nulled,
+    refuse,
+)
 from streamreg.sources.text.options import Options, option
 
 _ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -27,13 +37,34 @@ _DATE_FORMATS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y.%m.%d"),
     *("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
 )
-_TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_TIME_DIRECTIVES = ("%H", "%I", "%M", "%S", "%X", "%c")
+_CLOCK_LIKE = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?(?i:[AP]M))?"
+_CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
+_TIME_FORMATS = ("", *(f" {form}" for form in _CLOCK_FORMATS))
+_BEFORE_OFFSET = "[^:]*:[^-+]*"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNDATED = datetime(1900, 1, 1, tzinfo=UTC)
+"""The day that strptime gives a time of day."""
 
 
 def date_like(cells: pa.Array) -> pa.Array:
     return matching(cells, _DATE_LIKE)
+
+
+def clock_like(cells: pa.Array) -> pa.Array:
+    return matching(cells, _CLOCK_LIKE)
+
+
+def times_of_day(options: Options) -> Kind:
+    return SpelledDates(options, _CLOCK_FORMATS)
+
+
+def in_own_zone(kind: Kind, first: str) -> Kind:
+    """Times with offsets keep the clock that they are written in, which `first` shows."""
+    if getattr(kind.type, "tz", None) is None:
+        return kind
+    found = re.match(f"{_BEFORE_OFFSET}([-+][01][0-9]):?([0-5][0-9])?", first)
+    offset = f"{found[1]}:{found[2] or '00'}" if found else "+00:00"
+    return ZonedTimes(kind.options, kind, "+00:00" if offset == "-00:00" else offset)
 
 
 def iso_dates(cells: pa.Array, options: Options) -> IsoDates | None:
@@ -85,6 +116,40 @@ class IsoDates(Kind):
 
 
 @dataclass(frozen=True)
+class ZonedTimes(Kind):
+    """In the zone that was given, or else at the one offset that they all have."""
+
+    instants: Kind
+    offset: str
+
+    @property
+    def type(self) -> pa.DataType:
+        own = "UTC" if self.offset == "+00:00" else self.offset
+        return pa.timestamp(self.instants.type.unit, self.options.timezone or own)
+
+    @property
+    def parsed_as(self) -> pa.DataType:
+        if not isinstance(self.instants, IsoDates):
+            return DISTINCT_TEXT
+        return self.type if self.options.timezone else pa.string()
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        values = self.instants.read(cells).view(self.type)
+        if self.options.timezone is None:
+            hours, minutes = self.offset[1:].split(":")
+            ending = f"{hours}(?::?{minutes}){'?' * (minutes == '00')}(?: .*)?"
+            ending = (
+                f"(?:[-+]{ending})?" if self.type.tz == "UTC" else f"[{self.offset[0]}]{ending}"
+            )
+            refuse(
+                pc.invert(matching(self.present(cells), _BEFORE_OFFSET + ending)),
+                f"has another offset than the column's first time ({self.offset}), so hours and "
+                f"days have no one clock. Pass {option('timezone')}, such as 'Europe/Paris'.",
+            )
+        return values
+
+
+@dataclass(frozen=True)
 class SpelledDates(Kind):
     """Read by Python, once for each distinct cell: Arrow's strptime takes 31 February for March."""
 
@@ -94,9 +159,15 @@ class SpelledDates(Kind):
     @property
     def type(self) -> pa.DataType:
         form = "".join(self.formats)
-        if not any(directive in form for directive in _TIME_DIRECTIVES):
+        if not re.search("%[HIMSXc]", form):
             return pa.date32()
+        if not re.search("%[YyGmbBdjxcz]", form):
+            return pa.time64("us")
         return pa.timestamp("us", "UTC" if "%z" in form else None)
+
+    @property
+    def parsed_as(self) -> pa.DataType:
+        return self.type if self.formats == _CLOCK_FORMATS else DISTINCT_TEXT
 
     @property
     def is_open(self) -> bool:
@@ -118,13 +189,14 @@ class SpelledDates(Kind):
         texts = cells.to_pylist()
         is_date = self.type == pa.date32()
         unit = timedelta(days=1) if is_date else timedelta(microseconds=1)
+        origin = _UNDATED if pa.types.is_time(self.type) else _EPOCH
         values = np.zeros(len(texts), np.int32 if is_date else np.int64)
         for index, text in enumerate(texts):
             if text is not None:
                 readings = {moment for form in self.formats if (moment := _parse(text, form))}
                 if len(readings) != 1:
                     raise BadCell(index, self._problem(ambiguous=bool(readings)))
-                values[index] = (readings.pop() - _EPOCH) // unit
+                values[index] = (readings.pop() - origin) // unit
         return nulled(from_numpy(values), cells.is_null()).view(self.type)
 
     def _distinct(self, cells: pa.Array) -> list[str]:
@@ -137,6 +209,8 @@ class SpelledDates(Kind):
                 "could have the day or the month first, and nothing in the column shows which. "
                 f"Pass {option('date_format')} as {formats}."
             )
+        if self.formats == _CLOCK_FORMATS:
+            return f"is not a time of day. If it is a category, put it in C(). {self.if_missing()}"
         if not formats:
             return f"has no certain reading as a date. Pass {option('date_format')}."
         return f"is not a date like {formats}. Pass {option('date_format')}. {self.if_missing()}"

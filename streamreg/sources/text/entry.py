@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
+from numbers import Number
 from typing import Any, BinaryIO
 
 from streamreg.errors import DataError
@@ -14,16 +15,19 @@ from streamreg.sources.base import Source
 from streamreg.sources.datafile import reading
 from streamreg.sources.files import Format
 from streamreg.sources.paths import PathName, open_files
-from streamreg.sources.text.options import Options
+from streamreg.sources.text.options import Options, invalid
 
 
 def csv(
     path: PathName | Iterable[PathName] | BinaryIO,
     *,
+    names: Iterable[str] | None = None,
+    footer: int = 0,
     separator: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
     date_format: str | None = None,
+    timezone: str | None = None,
     na: str | float | Iterable[str | float] | None = None,
     usual_na: bool = True,
     text: str | Iterable[str] | None = None,
@@ -35,9 +39,12 @@ def csv(
     `path` is a file, folder, glob or URI, a list of them, "-" for standard input, or a file opened
     in binary mode.
 
-    separator: the character between cells. Comma, semicolon, tab and bar need not be given.
+    names: the columns of a file with no header.
+    footer: how many lines at the end of each file are not data.
+    separator: the character between cells. Comma, semicolon, tab, bar and space need not be given.
     decimal, thousands: the marks in numbers, which settle a cell such as `1,234`.
     date_format: a `strptime` format such as "%d/%m/%Y", which settles `03/04/2024`.
+    timezone: the zone of times that are written with offsets, such as "Europe/Paris".
     na: further spellings of a missing value. Numbers match by value.
     usual_na: False to keep `NA`, `null` and the like as text.
     text: columns to read as text whatever they hold.
@@ -45,23 +52,30 @@ def csv(
     encoding: a Python codec, UTF-8 by default.
     """
     options = Options(
-        separator="\t" if separator in ("\\t", "tab") else separator,
+        names=_names(names),
+        footer=0 if footer is None else footer,
+        separator="\t" if str(separator) in ("\\t", "tab") else separator,
         decimal=decimal,
         thousands=thousands,
         date_format=date_format,
-        na=_texts(na),
+        timezone=timezone,
+        na=_texts("na", na),
         usual_na=usual_na,
-        text=_texts(text),
+        text=_texts("text", text),
         quote='"' if quote is None else quote,
-        encoding=encoding or "utf-8",
+        encoding="utf-8" if encoding is None else encoding,
     )
     if isinstance(path, io.TextIOBase):
         raise DataError("A file of CSV must be opened in binary mode: open(path, 'rb').")
     if isinstance(path, io.IOBase):
+        if path.closed:
+            raise DataError("The file that was given to sr.csv is closed.")
         return _open_stream(path, str(getattr(path, "name", "the stream")), options)
     paths = list(path) if isinstance(path, Iterable) and not is_path(path) else [path]
     if not all(map(is_path, paths)):
-        raise DataError(f"sr.csv takes paths or a binary file, not a {type(path).__name__}.")
+        raise DataError(
+            f"The path of sr.csv must be paths or a binary file, not a {type(path).__name__}."
+        )
     return open_paths(paths, options, text_only=True)
 
 
@@ -97,11 +111,24 @@ def _open_stream(raw: Any, name: str, options: Options) -> Source:
     return CsvStream(raw, name, options)
 
 
-def _texts(values: str | float | Iterable[str | float] | None) -> tuple[str, ...]:
+def _texts(name: str, values: Any) -> tuple[str, ...]:
     if values is None:
         return ()
-    many = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return tuple(str(value).strip() for value in many)
+    is_many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    many = list(values) if is_many and getattr(values, "shape", None) != () else [values]
+    if not all(isinstance(value, str | Number) for value in many):
+        raise invalid(name, values, "a list of strings")
+    # The command line gives bytes that are not UTF-8 as surrogates, which Arrow cannot take.
+    return tuple(str(value).strip().encode(errors="backslashreplace").decode() for value in many)
+
+
+def _names(names: object) -> tuple[str, ...]:
+    # A set has no order, and one string may or may not be meant as several names.
+    if isinstance(names, str | Number | set | frozenset) or (
+        not (texts := _texts("names", names)) and names is not None
+    ):
+        raise invalid("names", names, "a list with a name for each column")
+    return texts
 
 
 def is_path(data: object) -> bool:

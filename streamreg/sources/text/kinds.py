@@ -20,8 +20,22 @@ from streamreg.sources.text.cells import (
     missing_spellings,
     refuse,
 )
-from streamreg.sources.text.dates import date_like, given_dates, iso_dates, other_dates
-from streamreg.sources.text.numbers import NumberLabels, Numbers, has_long_integers, number_like
+from streamreg.sources.text.dates import (
+    clock_like,
+    date_like,
+    given_dates,
+    in_own_zone,
+    iso_dates,
+    other_dates,
+    times_of_day,
+)
+from streamreg.sources.text.numbers import (
+    NumberLabels,
+    Numbers,
+    flagged_like,
+    has_long_integers,
+    number_like,
+)
 from streamreg.sources.text.options import Options, option
 
 _BOOLEAN = "(?i:true|false)"
@@ -83,7 +97,7 @@ class Unseen(Kind):
         if self.use is Use.LABEL:
             distinct = present.unique()
             return confirmed(_label_kind(distinct, self.options), distinct)
-        return _value_kind(present, self.use, self.options)
+        return in_own_zone(_value_kind(present, self.use, self.options), present[0].as_py())
 
     def read(self, cells: pa.Array) -> pa.Array:
         return self.assumed().read(cells)
@@ -95,11 +109,12 @@ def confirmed(kind: Kind, cells: pa.Array) -> Kind:
         return kind
     distinct = kind.present(cells).drop_null().unique()
     try:
-        values = kind.read(distinct)
+        if not isinstance(kind, NumberLabels):
+            kind.read(distinct)
+            return kind
+        values = kind.numbers(distinct)
     except BadCell:
         return Words(kind.options)
-    if not isinstance(kind, NumberLabels):
-        return kind
     # 1 and 1.0 are one number, but 1.1 beside 1.10 shows that they are codes.
     fractions = values.filter(matching(distinct, ".*[.,]0*[1-9][0-9]*")).drop_null()
     if len(fractions.unique()) < len(fractions):
@@ -127,7 +142,10 @@ def _value_kind(cells: pa.Array, use: Use, options: Options) -> Kind:
     if prevails(date_like):
         dates = distinct.filter(date_like(distinct))
         return iso_dates(dates, options) or other_dates(dates, options)
-    if prevails(number_like):
+    if prevails(clock_like):
+        return times_of_day(options)
+    # Beside plain numbers, 12b and <5 are numbers too. Alone they may be grades or ranges.
+    if prevails(flagged_like if count(number_like(distinct)) else number_like):
         return Numbers(options)
     if not matching(distinct, _BOOLEAN).false_count:
         return Booleans(options)

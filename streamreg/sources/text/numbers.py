@@ -22,12 +22,14 @@ from streamreg.sources.text.cells import (
     values_of,
 )
 from streamreg.sources.text.options import option
+from streamreg.sources.text.verbatim import marked_verbatim
 
 EXACT_LIMIT = 2.0**53
 _OTHER_MARK = {".": ",", ",": "."}
 _NEUTRAL_MARKS = " '’\u00a0\u202f\u2009"
 _INTEGER = r"-?[0-9]+"
 _UNIT = r"[\s\x{a0}]*(?:[A-Z]{0,2}\p{Sc}|%|USD|EUR|GBP|CHF)?[\s\x{a0}]*"
+_FLAG = r"(?: [A-Za-z]{1,2}| ?[(\[][A-Za-z0-9]{1,3}[)\]]| ?[†‡])"
 
 
 def _pattern(decimal: str, thousands: str | None = None) -> str:
@@ -40,9 +42,18 @@ def _pattern(decimal: str, thousands: str | None = None) -> str:
     return f"[-+−]?(?:{number}|(?i:inf|infinity|nan))"
 
 
+_ANY_NUMBER = f"(?:{_pattern('.')}|{_pattern(',')})"
+_NUMBER_LIKE = f"[-+('=]?{_UNIT}{_ANY_NUMBER}{_UNIT}[-)*]*{_FLAG}?"
+
+
 def number_like(cells: pa.Array) -> pa.Array:
-    """Which cells are numbers in some spelling, counting `$5` and `5%`: those are not words."""
-    return matching(cells, f"[-+('=]?{_UNIT}(?:{_pattern('.')}|{_pattern(',')}){_UNIT}[-)*]*")
+    """Which cells are numbers in some spelling, counting `$5`, `5%` and `125 b`: not words."""
+    return matching(cells, _NUMBER_LIKE)
+
+
+def flagged_like(cells: pa.Array) -> pa.Array:
+    """The same with more doubtful marks: `125b`, `<5`, and Eurostat's `: c` for missing."""
+    return matching(cells, f"(?:[<>≤≥~] ?)?{_NUMBER_LIKE}(?: ?[A-Za-z]{{1,3}})?|: ?[a-z]+")
 
 
 def decimal_votes(columns: Iterable[pa.Array]) -> dict[str, int]:
@@ -101,7 +112,10 @@ class Numbers(Kind):
         decimal = self.decimal or self.options.decimal_mark or self._own_mark(cells)
         thousands = self.options.thousands
         problem = f"is not a number{' with a decimal comma' if decimal == ',' else ''}. "
-        refuse(pc.invert(matching(cells, _pattern(decimal, thousands))), problem + self._advice())
+        if count(wrong := pc.invert(matching(cells, _pattern(decimal, thousands)))):
+            if count(matching(cells.filter(wrong)[:1], f"{_ANY_NUMBER}(?:{_FLAG}| ?[a-z]+)")):
+                problem = "is not a number: it has a flag or a unit, which must be taken off. "
+            refuse(wrong, problem + self._advice())
         text = bytes(cells.buffers()[2] or b"")
         changes = dict.fromkeys(_OTHER_MARK[decimal] + _NEUTRAL_MARKS + "_", "")
         for old, new in {**changes, "−": "-", decimal: "."}.items():
@@ -159,6 +173,12 @@ class NumberLabels(Numbers):
 
     def read(self, cells: pa.Array) -> pa.Array:
         cells = self.present(cells)
+        values = self.numbers(cells)
+        is_respelled = pc.equal(values.cast(pa.string()), cells).false_count
+        return values if is_respelled else marked_verbatim(values)
+
+    def numbers(self, cells: pa.Array) -> pa.Array:
+        """Of cells that are trimmed, and null where they are missing."""
         # 007, +7 and 7E2 are codes. R writes the id 100000 as 1e+05.
         is_plain = matching(cells, r"-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?(?:e[-+][0-9]+)?")
         problem = f"is a code, though the column starts with plain numbers. {self._advice()}"

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import codecs
-from dataclasses import dataclass
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from numbers import Integral
+from zoneinfo import ZoneInfo
 
 from streamreg.errors import DataError
+
+_STRINGS = ("separator", "decimal", "thousands", "date_format", "quote", "encoding", "timezone")
 
 
 def option(name: str) -> str:
@@ -24,24 +31,48 @@ class Options:
     text: tuple[str, ...] = ()
     quote: str = '"'
     encoding: str = "utf-8"
+    names: tuple[str, ...] = field(default=(), repr=False)
+    footer: int = field(default=0, repr=False)
+    timezone: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        for name in _STRINGS:
+            if not isinstance(value := getattr(self, name), str | None):
+                raise invalid(name, value, "a string")
+        if (
+            isinstance(self.footer, bool)
+            or not isinstance(self.footer, Integral)
+            or self.footer < 0
+        ):
+            raise invalid("footer", self.footer, "a number of lines")
+        if not isinstance(self.usual_na, bool):
+            raise DataError(f"usual_na= in sr.csv must be True or False, not {self.usual_na!r}.")
         if self.separator is not None and not _is_mark(self.separator):
-            raise _invalid("separator", self.separator, "one ASCII character such as ';' or a tab")
+            raise invalid("separator", self.separator, "one ASCII character such as ';' or a tab")
         if self.quote and (not _is_mark(self.quote) or self.quote == self.separator):
-            raise _invalid("quote", self.quote, "one ASCII character, or empty for none")
+            raise invalid("quote", self.quote, "one ASCII character, or empty for none")
         if self.decimal not in (None, ".", ","):
-            raise _invalid("decimal", self.decimal, "'.' or ','")
+            raise invalid("decimal", self.decimal, "'.' or ','")
         if self.thousands not in (None, "", ".", ",", " ", "'", "_"):
-            raise _invalid("thousands", self.thousands, "a point, comma, space or apostrophe")
+            raise invalid("thousands", self.thousands, "a point, comma, space or apostrophe")
         if self.thousands and self.thousands == self.decimal:
-            raise _invalid("thousands", self.thousands, "different from the decimal mark")
-        if self.date_format is not None and "%" not in self.date_format:
-            raise _invalid("date_format", self.date_format, "a strptime format such as '%d/%m/%Y'")
+            raise invalid("thousands", self.thousands, "different from the decimal mark")
+        if self.date_format is not None and not _is_date_format(self.date_format):
+            raise invalid("date_format", self.date_format, "a strptime format such as '%d/%m/%Y'")
+        if self.timezone not in (None, "UTC"):
+            try:
+                ZoneInfo(str(self.timezone))
+            except (LookupError, ValueError, OSError):
+                raise invalid("timezone", self.timezone, "a zone such as 'Europe/Paris'") from None
         try:
             " ".encode(self.encoding)
-        except LookupError:
-            raise _invalid("encoding", self.encoding, "an encoding such as 'cp1252'") from None
+        except (LookupError, ValueError):
+            raise invalid("encoding", self.encoding, "an encoding such as 'cp1252'") from None
+
+    def identity(self) -> str:
+        """The same in every release while later options are unused, so that checkpoints resume."""
+        later = (self.names, self.footer, self.timezone)
+        return repr(self) + (repr(later) if any(later) else "")
 
     @property
     def is_utf8(self) -> bool:
@@ -54,8 +85,17 @@ class Options:
 
 
 def _is_mark(text: str) -> bool:
-    return len(text) == 1 and text.isascii() and not text.isalnum() and text not in "\r\n"
+    return len(text) == 1 and text.isascii() and not text.isalnum() and text not in "\0\r\n"
 
 
-def _invalid(name: str, value: object, expected: str) -> DataError:
+def _is_date_format(form: str) -> bool:
+    try:
+        with suppress(ValueError):
+            datetime.strptime("", form)
+    except re.error:  # A directive occurs twice.
+        return False
+    return "%" in form
+
+
+def invalid(name: str, value: object, expected: str) -> DataError:
     return DataError(f"{option(name)} must be {expected}, not {value!r}.")

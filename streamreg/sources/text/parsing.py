@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from streamreg.errors import DataError
-from streamreg.sources.arrays import record_batch
+from streamreg.sources.arrays import record_batch, text_array
 from streamreg.sources.text.blocks import Block
 from streamreg.sources.text.cells import (
     DISTINCT_TEXT,
@@ -19,6 +19,7 @@ from streamreg.sources.text.cells import (
     Kind,
     cast_cells,
     missing_spellings,
+    words_if_quoted,
 )
 from streamreg.sources.text.decoding import wrong_encoding
 from streamreg.sources.text.options import Options
@@ -36,6 +37,8 @@ class BlockParser:
     """By position in the header."""
     options: Options
     decimal: str = "."
+    quotes_mark_text: bool = True
+    """False for a file that quotes every cell, missing ones too."""
 
     def __call__(self, block: Block) -> pa.RecordBatch:
         names = [block.header.names[position] for position in self.kinds]
@@ -69,17 +72,36 @@ class BlockParser:
     def _read(self, block: Block, position: int, cells: pa.Array) -> pa.Array:
         kind, is_distinct = self.kinds[position], cells.type == DISTINCT_TEXT
         try:
-            if is_distinct:
-                return kind.read(cells.dictionary).take(cells.indices)
-            return kind.read(cells)
+            if not is_distinct:
+                return kind.read(cells)
+            values = kind.read(cells.dictionary).take(cells.indices)
         except BadCell as bad:
             row = pc.index(cells.indices, bad.index).as_py() if is_distinct else bad.index
             cell = cells[row].as_py().strip()
             shown = cell if len(cell) <= _SHOWN_CHARACTERS else cell[:_SHOWN_CHARACTERS] + "..."
+            name, line = block.header.names[position], _line_of_row(block, row)
+            may_be_note = position == 0 or block.header.dialect.separator == b" "
             raise DataError(
-                f"{shown!r} in column {block.header.names[position]!r}, on {_at_row(block, row)}, "
-                + bad.problem
+                f"{shown!r} in column {name!r}, on {block.at_line(line)}, {bad.problem}"
+                + (block.if_notes(line) if may_be_note else "")
             ) from None
+        if values.type == DISTINCT_TEXT and values.null_count and self.quotes_mark_text:
+            return self._with_quoted_words(block, position, cells.dictionary, values)
+        return values
+
+    def _with_quoted_words(
+        self, block: Block, position: int, spellings: pa.Array, values: pa.Array
+    ) -> pa.Array:
+        """Arrow tells "NA" from NA only by making nulls, which would suit no other column."""
+        dialect = block.header.dialect
+        words = spellings.filter(pc.is_in(spellings, text_array(words_if_quoted(self.options))))
+        quoted = (dialect.quote + word.encode() + dialect.quote for word in words.to_pylist())
+        if not dialect.has_quotes(block.data) or not any(word in block.data for word in quoted):
+            return values
+        data, types = _without_blank_lines(block), {position: pa.string()}
+        cells = _parse(data, dialect, types, self.options, bare_nulls=True)[position]
+        is_word = pc.is_in(cells, words)
+        return pc.if_else(is_word, cells, values.dictionary_decode()).dictionary_encode()
 
 
 def texts(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
@@ -88,7 +110,8 @@ def texts(block: Block, positions: Iterable[int], options: Options) -> dict[int,
     try:
         return {place: cast_cells(cells, pa.string(), "") for place, cells in columns.items()}
     except BadCell as bad:
-        raise wrong_encoding(f"The row on {_at_row(block, bad.index)}", options) from None
+        place = block.at_line(_line_of_row(block, bad.index))
+        raise wrong_encoding(f"The row on {place}", options) from None
 
 
 def distinct_texts(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
@@ -116,6 +139,7 @@ def _parse(
     types: Mapping[int, pa.DataType],
     options: Options,
     decimal: str = ".",
+    bare_nulls: bool = False,
 ) -> dict[int, pa.Array]:
     # Arrow's own threads may drop the buffer last, so it must not need Python to be released.
     held = pa.py_buffer(data)
@@ -134,6 +158,8 @@ def _parse(
             column_types={str(position): kind for position, kind in types.items()},
             null_values=missing_spellings(options),
             decimal_point=decimal,
+            strings_can_be_null=bare_nulls,
+            quoted_strings_can_be_null=not bare_nulls,
         ),
     )
     return {
@@ -149,10 +175,11 @@ def _without_blank_lines(block: Block) -> Bytes:
     widths = dialect.widths(block.data, rows)
     if len(wrong := np.flatnonzero(widths != dialect.width)):
         _require_no_stray_quote(block, 0)
-        width = widths[wrong[0]]
+        width, line = widths[wrong[0]], rows.lines[wrong[0]]
         raise DataError(
-            f"The row on {block.at_line(rows.lines[wrong[0]])} has {width:,} "
+            f"The row on {block.at_line(line)} has {width:,} "
             f"{'cell' if width == 1 else 'cells'}, but the header has {dialect.width:,}."
+            + block.if_notes(line)
         )
     data = bytearray(block.data)
     for blank in rows.blanks:
@@ -174,5 +201,5 @@ def _may_hold_hexadecimals(data: Bytes) -> bool:
     return any(letter in data and b"0" + letter in data for letter in (b"x", b"X"))
 
 
-def _at_row(block: Block, row: int) -> str:
-    return block.at_line(block.header.dialect.rows(block.data).lines[row])
+def _line_of_row(block: Block, row: int) -> int:
+    return int(block.header.dialect.rows(block.data).lines[row])

@@ -73,7 +73,8 @@ def _partitions(
             projection = project(pa.schema((name, pa.null()) for name in header.names))
             names = dict(zip(projection.selection.stored, projection.selection.names, strict=True))
             by_place = {header.names.index(name): kinds[names[name]] for name in projection.roots}
-            parser = parser_for(block, by_place, options)
+            with reading(block.name):
+                parser = parser_for(block, by_place, options)
         yield _BlockPartition(block, parser, projection, len(block.data))
 
 
@@ -84,7 +85,7 @@ class Csv(Format):
         self._survey = Survey(options)
 
     def settings(self) -> str:
-        return repr(self.options)
+        return self.options.identity()
 
     def settled(self, files: Sequence[DataFile], named: Mapping[str, Use]) -> Format:
         return Csv(self.options, self._survey.kinds(self._blocks(files, tuple(named)), named))
@@ -98,7 +99,7 @@ class Csv(Format):
             project = partial(scan.projection, file)
             read = 0
             for partition in _partitions(header, blocks, self.kinds, project, self.options):
-                if text.is_raw:
+                if text.is_raw and not header.dialect.aligned:
                     partition.origin = file
                 else:
                     partition.size, read = text.raw.tell() - read, text.raw.tell()

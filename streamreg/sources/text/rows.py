@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,9 +46,16 @@ class Dialect:
     separator: bytes
     quote: bytes
     width: int
+    aligned: bool = False
+    """Whether runs of spaces part the cells, so that rows must be `squeezed` to be parsed."""
 
     def has_quotes(self, data: Bytes) -> bool:
         return bool(self.quote) and self.quote in data
+
+    def quotes_every_cell(self, data: Bytes) -> bool:
+        quote, between = re.escape(self.quote), re.escape(self.separator)
+        cells = rb"(?:%s[^%s]*+%s|[\s%s])*+" % (quote, quote, quote, between)
+        return self.has_quotes(data) and re.fullmatch(cells, data) is not None
 
     def open_quote(self, data: Bytes, end: int) -> int | None:
         """The offset of the quote that is still open at `end`, if there is one."""
@@ -73,6 +81,18 @@ class Dialect:
     def quotes(self, data: Bytes) -> Quotes:
         found = self._quotes(data, 0, len(data)) if self.has_quotes(data) else None
         return found or Quotes(np.empty(0, np.intp), np.empty(0, np.intp))
+
+    def squeezed(self, data: Bytes) -> Bytes:
+        """The same lines with one space between cells, and none around them."""
+        codes = np.frombuffer(data := data.replace(b"\t", b" "), np.uint8)
+        spaces = self.quotes(data).outside(np.flatnonzero(codes == ord(" ")))
+        firsts = spaces[np.diff(spaces, prepend=-2) > 1]
+        lasts = spaces[np.diff(spaces, append=len(data) + 1) > 1]
+        is_edge = np.append((codes == _LF) | (codes == _CR), True)
+        kept = np.ones(len(data), bool)
+        kept[spaces] = False
+        kept[firsts] = ~is_edge[firsts - 1] & ~is_edge[lasts + 1]
+        return codes[kept].tobytes()
 
     def rows(self, data: Bytes) -> Rows:
         codes = np.frombuffer(data, np.uint8)
@@ -136,6 +156,12 @@ class Dialect:
         inside = np.flatnonzero((toggled - np.maximum.accumulate(toggled * ~toggles)) % 2)
         run_ends = np.append(runs + lengths, len(codes) + 1)
         return Quotes(start + runs[inside], start + run_ends[inside + 1])
+
+
+def start_of_last_lines(data: Bytes, count: int) -> int:
+    starts = np.append(0, line_breaks(data) + 1)
+    starts = starts[starts < len(data)]
+    return int(starts[-count]) if count <= len(starts) else 0
 
 
 def line_breaks(data: Bytes) -> Offsets:

@@ -99,14 +99,17 @@ def text_schema(
 def parser_for(first: Block, kinds: Mapping[int, Kind], options: Options) -> BlockParser:
     """A parser that knows how the file of the block `first` writes its numbers."""
     numeric = {place: kind for place, kind in kinds.items() if isinstance(kind, Numbers)}
-    if not numeric:
-        return BlockParser(kinds, options)
     sample, dialect = first.sample(), first.header.dialect
+    parser = BlockParser(
+        kinds, options, quotes_mark_text=not dialect.quotes_every_cell(sample.data)
+    )
+    if not numeric:
+        return parser
     if dialect.separator == b"," and not dialect.has_quotes(sample.data):
         # No cell holds a comma, so there is nothing to weigh.
         decimal = options.decimal_mark or ("." if re.search(rb"\.[0-9]", sample.data) else None)
         styled = {place: replace(kind, decimal=decimal) for place, kind in numeric.items()}
-        return BlockParser({**kinds, **styled}, options, decimal or ".")
+        return replace(parser, kinds={**kinds, **styled}, decimal=decimal or ".")
 
     columns = texts(sample, numeric, options)
     marks = [options.decimal_mark] if options.decimal_mark else [*decimal_votes(columns.values())]
@@ -128,7 +131,7 @@ def parser_for(first: Block, kinds: Mapping[int, Kind], options: Options) -> Blo
         )
         for place, kind in numeric.items()
     }
-    return BlockParser({**kinds, **styled}, options, decimal or ".")
+    return replace(parser, kinds={**kinds, **styled}, decimal=decimal or ".")
 
 
 def _first_kind(name: str, use: Use, options: Options) -> Kind:
