@@ -9,20 +9,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.kinds import kind_of
+from streamreg.design.kinds import Kind, kind_of
 from streamreg.design.labels import canonical, common_type, keys_of
 from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Integers, Mask
 from streamreg.kernels.hashing import UNSEEN, combine_keys, look_up, recall
 from streamreg.sources import Position
 from streamreg.sources.arrays import take
+from streamreg.sources.text.options import option
+from streamreg.sources.text.verbatim import is_verbatim
 
 _FIRST_STEP = 256
 _SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
 
 
 class Groups:
-    """Numbers groups in order of arrival, and matches them by value."""
+    """Numbers groups in order of arrival, and matches them by value.
+
+    Codes that one CSV file has as numbers and another as text, such as 12 beside 07, all become
+    text, as they do when the files are read together.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
@@ -31,6 +37,8 @@ class Groups:
         self._table = np.full(1, UNSEEN, np.int32)
         self._pieces: list[list[pa.Array]] = []
         self._types: list[pa.DataType] = []
+        self._verbatim = [True] * len(names)
+        """By name, whether all its numbers came from text that they can be turned back into."""
         self._frozen = False
         self._forget(None)
 
@@ -86,7 +94,9 @@ class Groups:
         """Add the other's groups, and return the code here of each."""
         if other.count == 0:
             return np.empty(0, np.int32)
-        return self._add(other._keys[: other.count], other.values, Position(None, 0))
+        keys, values = other._keys[: other.count], other.values
+        labels = self._reconciled(values, other._verbatim, Position(None, 0))
+        return self._add(keys if labels is values else keys_of(labels), labels)
 
     def fingerprints(self, codes: Codes) -> Integers:
         """A 64-bit hash of each code's value, the same in any `Groups`."""
@@ -121,10 +131,10 @@ class Groups:
             canonical(column if len(rows) == len(column) else take(column, rows), name)
             for column, name in zip(columns, self.names, strict=True)
         ]
+        labels = self._reconciled(labels, [is_verbatim(each.type) for each in columns], start)
         keys = keys_of(labels)
         if not self._frozen:
-            return self._add(keys, labels, start)
-        self._common_types(labels, start)
+            return self._add(keys, labels)
         codes = self._find(keys)
         if codes.min() == UNSEEN:
             first = int(codes.argmin())
@@ -140,8 +150,10 @@ class Groups:
         look_up(keys, self._table, self._keys, self.count, codes, np.empty(0, np.int64))
         return codes
 
-    def _add(self, keys: Integers, labels: Sequence[pa.Array], start: Position) -> Codes:
-        if (types := self._common_types(labels, start)) != self._types:
+    def _add(self, keys: Integers, labels: Sequence[pa.Array]) -> Codes:
+        known = self._types or [column.type for column in labels]
+        types = [common_type(a, b.type) for a, b in zip(known, labels, strict=True)]
+        if types != self._types:
             self._pieces = [self._cast(piece, types) for piece in self._pieces]
             self._types = types
         codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
@@ -158,15 +170,39 @@ class Groups:
             self.count = count
         return codes
 
-    def _common_types(self, labels: Sequence[pa.Array], start: Position) -> list[pa.DataType]:
+    def _reconciled(
+        self, labels: list[pa.Array], verbatim: Sequence[bool], start: Position
+    ) -> list[pa.Array]:
+        """The labels in the kinds of the known groups, after either side has become text."""
         known = self._types or [column.type for column in labels]
-        for name, before, column in zip(self.names, known, labels, strict=True):
-            if (found := kind_of(column.type, name)) is not (expected := kind_of(before, name)):
+        still_verbatim = []
+        for index, (name, before, column) in enumerate(zip(self.names, known, labels, strict=True)):
+            found, expected = kind_of(column.type, name), kind_of(before, name)
+            was, comes = self._verbatim[index], verbatim[index]
+            still_verbatim.append(was and comes and before == column.type)
+            if found is expected:
+                continue
+            if expected is Kind.CATEGORY and comes:
+                labels = [*labels[:index], column.cast(pa.large_string()), *labels[index + 1 :]]
+            elif found is Kind.CATEGORY and was:
+                self._turn_into_text(index)
+            else:
+                advice = f" In a CSV file, name it in {option('text')} from the first data on."
                 raise DataError(
                     f"{name} is {found.value} in {start.file or 'some of the data'} "
                     f"but {expected.value} elsewhere, so its levels cannot be matched."
+                    + advice
+                    * (Kind.CATEGORY in (found, expected))
                 )
-        return [common_type(a, b.type) for a, b in zip(known, labels, strict=True)]
+        self._verbatim = still_verbatim
+        return labels
+
+    def _turn_into_text(self, index: int) -> None:
+        """Every group keeps its code. The arrays are new, since frozen views share the old."""
+        values = self.values
+        values[index] = values[index].cast(pa.large_string())
+        self.count, self._keys, self._pieces, self._types = 0, self._keys[:0], [], []
+        self._add(keys_of(values), values)
 
     def _cast(self, labels: Sequence[pa.Array], types: Sequence[pa.DataType]) -> list[pa.Array]:
         try:
@@ -191,8 +227,10 @@ class Groups:
         return {**vars(self), "_dictionary": None, "_memo": np.empty(0, np.int32)}
 
     def snapshot(self) -> dict[str, Any]:
-        return {"values": self.values}
+        return {"values": self.values, "verbatim": self._verbatim}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         if values := saved["values"]:
-            self._add(keys_of(values), values, Position(None, 0))
+            self._add(keys_of(values), values)
+            verbatim = saved.get("verbatim", [False] * len(values))
+            self._verbatim = [each is True for each, _ in zip(verbatim, self.names, strict=True)]
