@@ -50,7 +50,7 @@ def _may_join(schema: pa.Schema) -> bool:
 def _join(run: list[Batch]) -> list[Batch]:
     if len(run) < 2:
         return run
-    parts, starts = zip(*run, strict=True)
+    parts, starts = [batch.data for batch in run], [batch.start for batch in run]
     offsets = list(accumulate((part.num_rows for part in parts[:-1]), initial=0))
     try:
         return [Batch(pa.concat_batches(parts), _Joined(starts[0].file, 0, starts, offsets))]
