@@ -1,15 +1,36 @@
 """The errors that a user can cause."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# A secret that was not percent-encoded may hold "/" or "@". `Path` leaves one slash of the two.
+# Only S3 has no ports, so elsewhere digits after the colon are one.
+CREDENTIALS = re.compile(r"(?i)(s3:/{1,2}|\w\w:/{1,2}(?![^/:@]*:\d+/))([^/:@]*:[^@]*@(?:[^/?]*@)?)")
+_CARET_LINES = re.compile(r"\n( {4}.*)\n( +\^)\Z")
+
+
+def printable(text: str) -> str:
+    """Text from the data, with the characters that would steer a terminal spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 class StreamregError(Exception):
     """Base of every error that a user can cause; its message names the cause."""
 
+    def __init__(self, message: object = "") -> None:
+        lines = self._lines(CREDENTIALS.sub(r"\1", str(message)))
+        super().__init__("\n".join(map(printable, lines)))
+
+    def _lines(self, message: str) -> list[str]:
+        return [message]
+
 
 class FormulaError(StreamregError, ValueError):
     """A formula, filter or hypothesis that cannot be understood."""
+
+    def _lines(self, message: str) -> list[str]:
+        return list(filter(None, _CARET_LINES.split(message)))
 
 
 class DataError(StreamregError, ValueError):

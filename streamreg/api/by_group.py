@@ -14,7 +14,7 @@ from streamreg.atomic import PathLike
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
 from streamreg.design.spec import RowRules, Spec
-from streamreg.errors import ModelError
+from streamreg.errors import ModelError, printable
 from streamreg.execution.runner import Runner
 from streamreg.formula import Category, Factor, Model, parse
 from streamreg.inference.by_group import tidy_by_group
@@ -91,7 +91,7 @@ class GroupFits:
         rows = zip(*(map(cell, column.to_pylist()) for column in head.columns), strict=True)
         statuses = Counter(self._table["status"].to_pylist())
         lines = [
-            f"{self.formula}, by {', '.join(self.by)}",
+            printable(f"{self.formula}, by {', '.join(self.by)}"),
             f"Groups: {self.n_groups:,}. Observations: {self.nobs:,}. "
             f"Rows left out: {self.n_dropped:,}.",
             aligned([head.column_names, *rows]),
