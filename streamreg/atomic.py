@@ -1,8 +1,11 @@
 """Writing a file so that it is there whole or not at all."""
 
 import glob
+import logging
 import os
+import re
 import shutil
+import sys
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -13,12 +16,19 @@ from streamreg.errors import OutputError
 
 PathLike = str | os.PathLike[str]
 
+_CLAIM = re.compile(r"\..*\.[0-9a-f]{8}\.[0-9a-f]{32}\.claim", re.DOTALL)
 
-def local_path(path: PathLike) -> Path:
+
+def local_path(path: PathLike, argument: str = "path") -> Path:
     """Absolute, with links resolved so that a write goes where the link points."""
+    if not isinstance(path, str | os.PathLike) or not isinstance(os.fspath(path), str):
+        raise OutputError(f"{argument} must be a str or a Path, not a {type(path).__name__}.")
     if "://" in os.fspath(path):
         raise OutputError("Only data is read through URIs. States and results need a local path.")
-    return Path(path).expanduser().resolve()
+    try:
+        return Path(path).expanduser().resolve()
+    except (ValueError, RuntimeError) as error:  # A null byte, a loop of links, an unknown ~user.
+        raise OutputError(f"Cannot use {path} as {argument}: {error}") from error
 
 
 @contextmanager
@@ -26,33 +36,76 @@ def replacing(path: PathLike, durable: bool = False) -> Iterator[Path]:
     """A hidden path to make a file or folder at, which takes the place of `path` on success."""
     target = local_path(path)
     staged = target.parent / f"{_staging_prefix(target)}{uuid.uuid4().hex}.tmp"
-    displaced = staged.with_suffix(".old")
     if os.path.exists(target) and not (target.is_file() or target.is_dir()):
         raise OutputError(f"Cannot write {path}: it is not a regular file.")
+    _clear_abandoned(target.parent)
     try:
-        yield staged
-        if target.exists():
-            shutil.copymode(target, staged)
-        if durable:
-            _flush(staged, os.O_RDWR)
-        if staged.is_dir() and target.is_dir():
-            target.rename(displaced)
-        staged.replace(target)
-        if durable and os.name == "posix":
-            _flush(target.parent, os.O_RDONLY)
+        with _claimed(staged, target):
+            yield staged
+            if durable:
+                _flush(staged, os.O_RDWR)
+            if target.exists():
+                shutil.copymode(target, staged)
+            if staged.is_dir() and target.is_dir():
+                target.rename(staged.with_suffix(".old"))
+            staged.replace(target)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise OutputError(f"Cannot write {path}: {cause}.") from error
-    finally:
-        if os.path.exists(displaced) and not target.exists():
-            displaced.rename(target)
-        _discard(staged)
-        _discard(displaced)
+    if durable and os.name == "posix":
+        try:
+            _flush(target.parent, os.O_RDONLY)
+        except OSError as error:  # A caller that was told of a failure would add its rows again.
+            logging.getLogger("streamreg").warning(
+                f"{path} is saved, but its folder could not be flushed to disk: {error.strerror}."
+            )
+
+
+@contextmanager
+def _claimed(staged: Path, target: Path) -> Iterator[None]:
+    """Keep a locked file beside `staged`. The system unlocks it if this process is killed."""
+    with staged.with_suffix(".claim").open("xb", buffering=0) as claim:
+        try:
+            if _lock(claim.fileno()):
+                claim.write(os.fsencode(target.name))
+            yield
+        finally:
+            _clear(staged, target)
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """Clear what killed writers left, whichever file they were writing."""
+    with suppress(OSError):
+        for name in filter(_CLAIM.fullmatch, os.listdir(folder)):
+            with suppress(OSError, ValueError), (folder / name).open("r+b") as claim:
+                # An empty claim is one whose writer does not have the lock yet.
+                if (target := os.fsdecode(claim.read())) and _lock(claim.fileno()):
+                    _clear((folder / name).with_suffix(".tmp"), (folder / name).with_name(target))
+
+
+def _clear(staged: Path, target: Path) -> None:
+    if os.path.exists(displaced := staged.with_suffix(".old")) and not target.exists():
+        displaced.rename(target)
+    for suffix in (".gone", ".tmp", ".old", ".claim"):
+        _discard(staged.with_suffix(suffix))
+
+
+def _lock(descriptor: int) -> bool:
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 def remove_leftovers(path: PathLike) -> None:
     """Delete what killed writers of a file left. The caller must be its only writer."""
     target = local_path(path)
+    _clear_abandoned(target.parent)
     for leftover in target.parent.glob(f"{glob.escape(_staging_prefix(target))}*.tmp"):
         _discard(leftover)
 

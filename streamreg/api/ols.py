@@ -58,7 +58,7 @@ def ols(
     if (vcov != "classical" or len(outline.effects) > 1) and not source.repeatable:
         raise already_read()
     spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
-    job = [spec.to_dict(), repr(vcov), executor is None] if checkpoint else None
+    job = [spec.to_dict(), repr(vcov), executor is None] if checkpoint is not None else None
     saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
     resumable = replace(runner, checkpoint=saved)
     fit = Fit.of(pose(spec, source, resumable), source, resumable).with_vcov(vcov)

@@ -29,7 +29,7 @@ _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def is_folder(path: PathLike) -> bool:
-    return os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(local_path(path))
+    return os.path.isdir(local_path(path)) or os.fspath(path).endswith(("/", os.sep))
 
 
 def require_not_input(path: PathLike, source: Source | None) -> None:

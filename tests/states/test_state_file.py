@@ -3,7 +3,10 @@ import hashlib
 import json
 import os
 import pickle
+import stat
 import struct
+import subprocess
+import sys
 from datetime import date
 from decimal import Decimal
 
@@ -12,8 +15,9 @@ import pandas as pd
 import pytest
 
 import streamreg as sr
+from streamreg.atomic import replacing
 from streamreg.errors import DataError, OutputError, StateError
-from tests.states.common import FORMULA, assert_same_bits, frame, write
+from tests.states.common import FORMULA, assert_same_bits, environment, frame, write
 
 MAGIC = b"streamreg state\n"
 
@@ -195,3 +199,32 @@ def test_a_pickled_fit_has_its_files_but_no_rows(tmp_path):
     on_disk = sr.ols(FORMULA, write(tmp_path / "a.parquet", data))
     again = pickle.loads(pickle.dumps(on_disk))
     assert again.residuals().to_arrow() == on_disk.residuals().to_arrow()
+
+
+def test_a_save_that_has_replaced_the_file_does_not_fail(saved, monkeypatch, caplog):
+    def files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(22, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", files_only)
+    sr.Accumulator(FORMULA).save(saved)
+    assert sr.Accumulator.load(saved).n == 0
+    assert "is saved, but" in caplog.text
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs locks that end with their process")
+def test_the_next_write_clears_what_a_killed_one_left_and_spares_a_live_one(saved):
+    script = """
+import os, sys
+from streamreg.atomic import replacing
+with replacing(sys.argv[1]) as staged:
+    staged.mkdir()
+    os._exit(0)
+"""
+    with replacing(saved.with_name("live")) as staged:
+        staged.write_text("kept")
+        command = [sys.executable, "-c", script, saved.with_name("killed")]
+        subprocess.run(command, env=environment(), check=True)
+        assert list(saved.parent.glob(".killed*"))
+        sr.Accumulator(FORMULA).save(saved)
+    assert sorted(os.listdir(saved.parent)) == ["live", "model.state"]
