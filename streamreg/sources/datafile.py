@@ -7,16 +7,17 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
-from streamreg.errors import DataError, StreamregError
+from streamreg.errors import CREDENTIALS, DataError, StreamregError
 
 _TINY_BYTES = 256 << 10
 _UNREADABLE = (pa.ArrowException, OSError, EOFError)
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-# A secret that was not percent-encoded may hold a slash.
-_CREDENTIALS = re.compile(r"(?<=://)[^/:@]*:(?!\d+/)[^@]*@")
+_OPTIONS = re.compile(r"\?(?=[A-Za-z_][\w.-]*=)")  # Any other "?" is a wildcard.
+_PUBLIC_OPTIONS = re.compile(r"(?:(?:region|scheme|endpoint_override)=[^&@]*&?)*")
 
 
 Keys = tuple[tuple[str, str], ...]
@@ -28,7 +29,22 @@ def is_uri(path: str) -> bool:
 
 def public(path: str) -> str:
     """A path without the keys and options of a URI, which is safe to show and to save."""
-    return _CREDENTIALS.sub("", path, count=1).partition("?")[0] if is_uri(path) else path
+    return _split(path)[0] if is_uri(path) else path
+
+
+def _split(uri: str) -> tuple[str, str, str]:
+    """The public part, the credentials with their "@", and the options."""
+    scheme, _, rest = uri.partition("://")
+    found = CREDENTIALS.match(f"{scheme[-2:]}://{rest}")
+    credentials = found[2] if found else ""
+    rest, *options = _OPTIONS.split(rest.removeprefix(credentials), maxsplit=1)
+    return f"{scheme}://{rest}", credentials, "".join(options)
+
+
+def store_key(uri: str) -> tuple[str, ...]:
+    """The same for the URIs of one store."""
+    shown, credentials, options = _split(uri)
+    return *shown.split("/")[:3], credentials, options
 
 
 class reading:  # As a generator, this would take five times as long for every tiny file.
@@ -42,36 +58,54 @@ class reading:  # As a generator, this would take five times as long for every t
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, _UNREADABLE) and not isinstance(error, StreamregError):
-            raise DataError(f"Cannot read {self._name}: {str(error).strip()}") from error
+            raise DataError(f"Cannot read {self._name}: {str(error).strip()}") from None
 
 
 @dataclass(frozen=True)
 class Store:
     """A `pyarrow.fs` filesystem, and the start of a URI that its own paths leave out."""
 
-    filesystem: Any
+    _filesystem: Any = field(repr=False)
     prefix: str
+    has_secrets: bool = False
+
+    @property
+    def filesystem(self) -> Any:
+        if self._filesystem is None:
+            raise DataError(
+                f"A pickle does not take along the credentials for {self.prefix}. "
+                "Pass the data again, or put the credentials in the environment."
+            )
+        return self._filesystem
+
+    def without_secrets(self) -> Store:
+        return Store(None, self.prefix) if self.has_secrets else self
 
     @classmethod
     def of(cls, uri: str) -> tuple[Store, str]:
         """The store of a URI and the path within it."""
         from pyarrow import fs
 
-        shown = public(uri)
+        shown, credentials, options = _split(uri)
+        secret = bool(credentials) or not _PUBLIC_OPTIONS.fullmatch(options)
+        scheme, _, rest = shown.partition("://")
+        host, slash, path = rest.partition("/")
+        # Arrow refuses spaces and brackets, and would lose the options after a "#".
+        login = credentials and quote(unquote(credentials[:-1]), safe=":") + "@"
+        query = options and "?" + options.replace("#", "%23")
         try:
-            filesystem, path = fs.FileSystem.from_uri(uri)
+            filesystem, path = fs.FileSystem.from_uri(
+                f"{scheme}://{login}{host}{slash}{quote(unquote(path), safe='/:')}{query}"
+            )
         except (pa.ArrowException, OSError) as error:
             # Arrow's message may quote any part of the URI.
-            has_secrets = shown != uri
-            cause = "check its options, and percent-encode its keys." if has_secrets else error
+            cause = "check its options and its keys." if secret else error
             raise DataError(f"Cannot open {shown}: {cause}") from None
-        scheme, _, rest = shown.partition("://")
-        host = rest.partition("/")[0]
         if path.startswith("/"):
-            return cls(filesystem, f"{scheme}://{host}"), path
+            return cls(filesystem, f"{scheme}://{host}", secret), path
         # Object stores start their paths with the bucket; Azure's account is only in the host.
         account = "" if path.partition("/")[0] == host else f"{host.rpartition('@')[2]}/"
-        return cls(filesystem, f"{scheme}://{account}"), path
+        return cls(filesystem, f"{scheme}://{account}", secret), path
 
     def files_in(self, folder: str, recursive: bool) -> list[Any]:
         from pyarrow import fs

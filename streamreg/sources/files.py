@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import pyarrow as pa
 
-from streamreg.sources.base import Batch, Partition, Request, Source, Use
-from streamreg.sources.columns import Selection, first_typed, model_schema, select_from
-from streamreg.sources.datafile import DataFile, is_uri, reading
+from streamreg.errors import UnknownNameError
+from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.columns import Selection, first_typed, loose, model_schema, select_from
+from streamreg.sources.datafile import DataFile, Keys, reading
+from streamreg.sources.file_set import FileSet, Listing, require_unchanged
 from streamreg.sources.hive import HiveKeys
 from streamreg.sources.joining import joined
 from streamreg.sources.sizes import bundles
@@ -21,7 +23,6 @@ from streamreg.sources.sizes import bundles
 SMALL_FILE_BYTES = 2 << 20
 _BUNDLE_BYTES = 8 << 20
 _BUNDLE_FILES = 32
-_REMOTE_LOOKUPS = 16
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,16 @@ class Scan:
         return Projection(selection, self.keys.values(file, {*selection.roots} - {*stored.names}))
 
 
+@dataclass(frozen=True)
+class LaterPosition(Position):
+    """A position after rows that are counted only if it is asked for."""
+
+    earlier: Callable[[], int]
+
+    def row(self, index: int) -> int:
+        return self.earlier() + super().row(index)
+
+
 class Format(ABC):
     """A way to read files. It pickles."""
 
@@ -93,36 +104,30 @@ class Format(ABC):
                     yield from partition.batches(spare_cores)
 
 
-class FileSource(Source):
-    """Files as they were when listed: a later pass fails if one of them has changed."""
+class FileSource(FileSet, Source):
+    """Files as they were when listed: a pass fails if one of them has changed."""
 
-    def __init__(self, files: Iterable[DataFile], file_format: Format, keys: HiveKeys) -> None:
-        self.files: Sequence[DataFile] = tuple(files)
+    def __init__(
+        self,
+        files: Iterable[DataFile],
+        file_format: Format,
+        keys: HiveKeys,
+        listing: Listing | None = None,
+    ) -> None:
+        super().__init__(files, listing or Listing())
         self.size = sum(file.size for file in self.files)
         self._format = file_format
         self._keys = keys
-        self._stores = {
-            "/".join(file.path.split("/")[:3]) + "/": file.store
-            for file in self.files
-            if file.store
-        }
 
     def only(self, files: Iterable[DataFile]) -> FileSource:
-        """Some of the files, read in the same way."""
         subset = FileSource(files, self._format, self._keys)
         subset._stores = self._stores
         return subset
 
-    def exists(self, path: str) -> bool:
-        """Whether a `DataFile.path` still exists.
-
-        A URI is only ever put to a store that this source was opened on, since its endpoint and
-        keys are not part of the path. One that belongs elsewhere is taken to exist.
-        """
-        if not is_uri(path):
-            return os.path.exists(path)
-        store = next((store for root, store in self._stores.items() if path.startswith(root)), None)
-        return store is None or store.stamp(path) is not None
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Results hold their source. Only partitions, which go to workers, take credentials along.
+        files = [replace(f, store=f.store.without_secrets()) if f.store else f for f in self.files]
+        return FileSource, (files, self._format, self._keys, self.listing)
 
     def identity(self) -> list[object]:
         """JSON that is the same only for the same files, unchanged and read in the same way."""
@@ -132,9 +137,23 @@ class FileSource(Source):
         return first_typed(self.schemas(named), named)
 
     def schemas(self, named: Mapping[str, Use]) -> Iterator[pa.Schema]:
-        """What `schema` would be for each file alone."""
-        for file, stored in self._stored_schemas(self._format.settled(self.files, named), named):
-            yield model_schema(self._keys.added_to(stored, file), named, file.path)
+        """What `schema` would be for each file alone.
+
+        A filter may rule out a `key=value` folder, so one that lacks a column is left to the pass.
+        """
+        lacking: dict[Keys, UnknownNameError] = {}
+        files, found = (file for file in self.files if file.keys not in lacking), False
+        file_format = self._format.settled(self.files, named)
+        for file, stored in _stored_schemas(files, file_format, named):
+            try:
+                yield model_schema(self._keys.added_to(stored, file), named, file.path)
+                found = True
+            except UnknownNameError as error:
+                if not file.keys:
+                    raise
+                lacking[file.keys] = error
+        if lacking and not found:
+            raise next(iter(lacking.values()))
 
     def partitions(self, request: Request) -> Iterator[Partition]:
         self.require_unchanged()
@@ -147,33 +166,29 @@ class FileSource(Source):
         for small, run in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
             if small:
                 for bundle in bundles(run, share_of_bundle):
-                    yield _SmallFiles(bundle, file_format, scan)
+                    yield _Watched(_SmallFiles(bundle, file_format, scan), bundle)
             else:
                 for file in run:
-                    with reading(file.path):
-                        yield from file_format.partitions(file, scan)
-
-    def _stored_schemas(
-        self, file_format: Format, named: Mapping[str, Use]
-    ) -> Iterator[tuple[DataFile, pa.Schema]]:
-        for file in self.files:
-            with reading(file.path):
-                stored = file_format.schema(file, named)
-            if stored.names:  # Some writers give an empty file no columns either.
-                yield file, stored
+                    with _watching([file]), reading(file.path):
+                        for partition in file_format.partitions(file, scan):
+                            yield _Watched(partition, [file])
 
     def _matching_files(self, file_format: Format, scan: Scan) -> Iterable[DataFile]:
         """The files that the filter does not rule out by their folders alone."""
         request, may_match = scan.request, scan.request.may_match
         if may_match is None or not self._keys.fields:
             return self.files
-        if (first := next(self._stored_schemas(file_format, request.columns), None)) is None:
+        first = next(_stored_schemas(self.files, file_format, request.columns), None)
+        if first is None:
             return ()
-        projection = scan.projection(*first)
+        # The first file may be one that is ruled out, and lack the other columns.
+        known = set(map(loose, self._keys.added_to(first[1], first[0]).names))
+        columns = {n: request.columns[n] for n in request.filter_columns if loose(n) in known}
+        projection = Scan(Request(columns), self._keys).projection(*first)
         names = {
             stored: name
-            for name, stored in zip(request.columns, projection.selection.stored, strict=True)
-            if name in request.filter_columns and stored in projection.keys
+            for name, stored in zip(columns, projection.selection.stored, strict=True)
+            if stored in projection.keys
         }
 
         def matches(file: DataFile) -> bool:
@@ -183,13 +198,38 @@ class FileSource(Source):
 
         return filter(matches, self.files)
 
-    def require_unchanged(self) -> None:
-        if self._stores:
-            with ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
-                list(pool.map(DataFile.require_unchanged, self.files))
-        else:
-            for file in self.files:
-                file.require_unchanged()
+
+def _stored_schemas(
+    files: Iterable[DataFile], file_format: Format, named: Mapping[str, Use]
+) -> Iterator[tuple[DataFile, pa.Schema]]:
+    for file in files:
+        with reading(file.path):
+            stored = file_format.schema(file, named)
+        if stored.names:  # Some writers give an empty file no columns either.
+            yield file, stored
+
+
+@contextmanager
+def _watching(files: Sequence[DataFile]) -> Iterator[None]:
+    """Fail if the files changed while they were read, which also explains any other failure."""
+    try:
+        yield
+    except Exception:
+        require_unchanged(files)
+        raise
+    require_unchanged(files)
+
+
+class _Watched(Partition):
+    def __init__(self, partition: Partition, files: Sequence[DataFile]) -> None:
+        self._partition, self._files, self.size = partition, files, partition.size
+
+    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+        with _watching(self._files):
+            yield from self._partition.batches(spare_cores)
+
+    def shares(self) -> Iterable[Partition]:
+        return [_Watched(share, self._files) for share in self._partition.shares()]
 
 
 class _SmallFiles(Partition):

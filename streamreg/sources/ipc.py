@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from streamreg.sources.base import Batch, Partition, Position, Use
+from streamreg.sources.base import Batch, Partition, Use
 from streamreg.sources.datafile import DataFile, reading
-from streamreg.sources.files import Format, Projection, Scan
+from streamreg.sources.files import Format, LaterPosition, Projection, Scan
 from streamreg.sources.sizes import batch_rows
 
 FILE_MAGIC = b"ARROW1"
@@ -43,18 +44,10 @@ class Ipc(Format):
             yield _Batches(file, projection, fields, range(first, last), size)
 
 
-@dataclass(frozen=True)
-class _AfterBatches(Position):
-    """A position counted from a record batch, because the footer has no numbers of rows."""
-
-    data_file: DataFile
-    first_batch: int
-
-    def row(self, index: int) -> int:
-        with reading(self.data_file.path), self.data_file.open() as stream:
-            reader = _open(stream, included_fields=[0])
-            earlier = sum(reader.get_batch(number).num_rows for number in range(self.first_batch))
-        return int(earlier) + super().row(index)
+def _rows_before(file: DataFile, batch: int) -> int:
+    with reading(file.path), file.open() as stream:
+        reader = _open(stream, included_fields=[0])
+        return sum(reader.get_batch(number).num_rows for number in range(batch))
 
 
 @dataclass
@@ -68,7 +61,8 @@ class _Batches(Partition):
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
         file, step = self.file, batch_rows(len(self.fields))
         first = self.numbers.start if self.numbers else 0
-        unfetched = replace(file, contents=None)  # Positions outlive their batches.
+        # Positions outlive their batches, so they must not keep a fetched file alive.
+        earlier = partial(_rows_before, replace(file, contents=None), first)
         with reading(file.path), file.open() as stream:
             reader = _open(stream, included_fields=self.fields, use_threads=spare_cores)
             row = 0
@@ -76,7 +70,7 @@ class _Batches(Partition):
                 stored.validate(full=True)  # Nothing else checks offsets and dictionary codes.
                 for start in range(0, stored.num_rows, step):
                     data = self.projection.apply(stored.slice(start, step))
-                    yield Batch(data, _AfterBatches(file.path, row + start, unfetched, first))
+                    yield Batch(data, LaterPosition(file.path, row + start, earlier))
                 row += stored.num_rows
 
 

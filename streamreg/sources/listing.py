@@ -6,14 +6,24 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streamreg.errors import DataError
-from streamreg.sources.datafile import DataFile, Keys, Store, is_uri, public, reading, stamp_of
+from streamreg.sources.commits import uncommitted
+from streamreg.sources.datafile import (
+    DataFile,
+    Keys,
+    Store,
+    is_uri,
+    public,
+    reading,
+    stamp_of,
+    store_key,
+)
 from streamreg.sources.tables import TableGuard
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -43,7 +53,7 @@ class Found(NamedTuple):
     def inner_keys(self) -> list[str]:
         """The keys of the folders that the user did not name."""
         inner = self.spelled[len(self.spelled) - self.depth : -1]
-        return [key for key, _ in _hive_keys(inner)] if inner else []
+        return [key for key, _ in hive_keys(inner)] if inner else []
 
 
 class Finder:
@@ -51,7 +61,11 @@ class Finder:
 
     def __init__(self) -> None:
         self._tables = TableGuard()
-        self._stores: dict[str, Store] = {}
+        self._stores: dict[tuple[str, ...], Store] = {}
+        self.folders: set[str] = set()
+        """Those that were listed, spelled as `DataFile.path` is."""
+        self.withdrawn: set[str] = set()
+        """The files that are there, but that their writer says are not part of the data."""
         self._folder = cache(self._inspect)
 
     def find(self, path: str) -> list[Found]:
@@ -60,18 +74,27 @@ class Finder:
             path = Store.of(path)[1]
         with reading(public(path)):
             found = list(self._remote(path) if is_uri(path) else self._local(path))
+            withdrawn = uncommitted(entry.file for entry in found)
+        if withdrawn and not found[0].depth:
+            raise DataError(f"{public(path)} was overwritten or never committed. Pass its folder.")
+        self.withdrawn |= withdrawn
+        found = [entry for entry in found if entry.file.path not in withdrawn]
         if not found:
             raise DataError(f"No file matches {public(path)!r}.")
         natural = cache(_natural)
         return sorted(found, key=lambda entry: list(map(natural, entry.spelled)))
 
     def _local(self, path: str) -> Iterator[Found]:
+        if "\0" in path:
+            return
         path = os.path.expanduser(path)
         if os.path.exists(path):
             matches, named = [path], _parts(path)
         else:
             matches = glob.glob(path, recursive=True)
             named = _parts(os.path.dirname(_WILDCARD.split(path)[0]))
+        if matches != [path] or os.path.isdir(path):
+            self.folders.add(os.path.realpath(os.sep.join(named) + os.sep))
         for match in matches:
             if any(map(_is_hidden, _parts(match)[len(named) :])):
                 continue
@@ -82,6 +105,8 @@ class Finder:
                 status = os.lstat(real := real_folder + name)
                 if stat.S_ISLNK(status.st_mode):
                     status = os.stat(real := os.path.realpath(real))
+                if in_folder and not real.startswith(real_folder):
+                    self.folders.add(os.path.dirname(real))
                 file = DataFile(real, status.st_size, status.st_mtime_ns, keys)
                 linked = status.st_nlink > 1 and status.st_ino  # Some file systems give 0.
                 inode = (status.st_dev, status.st_ino) if linked else None
@@ -90,34 +115,36 @@ class Finder:
     def _inspect(self, folder: str) -> tuple[str, tuple[str, ...], Keys]:
         """Its real path with a separator after it, its parts as they are spelled, and its keys."""
         self._tables.check_local(real := os.path.realpath(folder))
-        return os.path.join(real, ""), _parts(folder), _hive_keys(_parts(folder))
+        return os.path.join(real, ""), _parts(folder), hive_keys(_parts(folder))
 
     def _remote(self, uri: str) -> Iterator[Found]:
         store, path = self._store(uri)
         pattern = path.rstrip("/").split("/")
         infos, root = [store.filesystem.get_file_info("/".join(pattern))], pattern
         if not infos[0].is_file:
-            if _WILDCARD.search(path):
+            is_folder = infos[0].type.name == "Directory"
+            infos = store.files_in("/".join(root), recursive=True) if is_folder else []
+            if not infos and _WILDCARD.search(path):
                 root = _WILDCARD.split(path)[0].split("/")[:-1]
-            infos = store.files_in("/".join(root), recursive=True)
+                infos = store.files_in("/".join(root), recursive=True)
+            self.folders.add(store.prefix + "/".join(root))
         self._tables.check_remote(store, root, [info.path for info in infos])
         for info in infos:
             parts = tuple(info.path.split("/"))
             below = parts[len(root) :]
             if not any(map(_is_hidden, below)) and _matches(below, pattern[len(root) :]):
                 file = DataFile(
-                    store.prefix + info.path, *stamp_of(info), _hive_keys(parts[:-1]), store
+                    store.prefix + info.path, *stamp_of(info), hive_keys(parts[:-1]), store
                 )
                 in_folder = len(parts) > len(pattern) or path.endswith("*")
                 yield Found(file, parts, len(below), in_folder)
 
     def _store(self, uri: str) -> tuple[Store, str]:
-        without_path = re.sub(r"(://[^/]*)/[^?]*", r"\1", uri, count=1)
-        store = self._stores.get(without_path)
+        store = self._stores.get(store_key(uri))
         if store and public(uri).startswith(store.prefix):
             return store, unquote(public(uri).removeprefix(store.prefix))
         store, path = Store.of(uri)
-        self._stores[without_path] = store
+        self._stores[store_key(uri)] = store
         return store, path
 
 
@@ -127,7 +154,7 @@ def _natural(name: str) -> tuple[list[str | int], str]:
     return pieces, name
 
 
-def _hive_keys(folders: tuple[str, ...]) -> Keys:
+def hive_keys(folders: Sequence[str]) -> Keys:
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
     return tuple({unquote(key): unquote(value) for key, value in pairs}.items())
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -26,6 +26,10 @@ _REMOTE_BYTES = 64 << 20
 """The most that a partition holds of a remote file's raw bytes."""
 _MANY_COLUMNS = 16
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
+_SIGNATURE_BYTES = 28
+# In nanoseconds, Spark's INT96 times would wrap around after 2262.
+_open = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
 
 
 class Parquet(Format):
@@ -54,7 +58,10 @@ class Parquet(Format):
             return
         projection = scan.projection(file, stored)
         text = _text_columns(projection, stored)
-        matches = matching_row_groups(opened, scan.request, projection.selection)
+        is_asked = text or file.store or scan.request.may_match
+        encrypted = bool(is_asked) and _has_encryption(file, footer)
+        request = replace(scan.request, may_match=None) if encrypted else scan.request
+        matches = matching_row_groups(opened, request, projection.selection)
         most = partition_rows(len(projection.roots))
         for wanted, run in groupby(range(len(rows)), key=matches):
             for groups in bundles(run if wanted else (), lambda i: rows[i] / most):
@@ -62,7 +69,7 @@ class Parquet(Format):
                 size = file.size * last // starts[-1] - file.size * first // starts[-1]
                 if filled := [index for index in groups if rows[index]]:
                     yield _RowGroups(
-                        file, projection, text, filled, range(first, last), size, footer
+                        file, projection, text, filled, range(first, last), size, footer, encrypted
                     )
 
     def batches(self, files: Sequence[DataFile], scan: Scan, spare_cores: bool) -> Iterator[Batch]:
@@ -80,7 +87,12 @@ class Parquet(Format):
                 # Text must be asked for as a dictionary when the file is opened.
                 most = 0 if _text_columns(projection, stored) else batch_rows(len(columns))
             with reading(file.path):
-                if file.contents is None or not rows or rows > most:
+                if (
+                    file.contents is None
+                    or not rows
+                    or rows > most
+                    or (scan.request.may_match and _has_encryption(file, footer))
+                ):
                     for partition in self._partitions(file, opened, scan):
                         yield from partition.batches(spare_cores)
                 elif matching_row_groups(opened, scan.request, projection.selection)(0):
@@ -102,6 +114,7 @@ class _RowGroups(Partition):
     rows: range
     size: int
     footer: pq.FileMetaData | None = field(repr=False)
+    encrypted: bool
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "footer": None}
@@ -144,28 +157,44 @@ class _RowGroups(Partition):
     def _reader(self) -> Iterator[pq.ParquetFile]:
         with reading(self.file.path), self.file.open() as stream:
             footer = self.footer or _shared_footer(self.file)
-            yield pq.ParquetFile(
-                stream,
-                metadata=footer,
-                read_dictionary=self.text_columns,
-                page_checksum_verification=True,
-                **self._buffering(footer, self.projection.stored),
-            )
+            # Arrow cannot decode the delta encodings into a dictionary.
+            text = [
+                name
+                for name, stored in self._chunks(footer, self.text_columns).items()
+                if all(_DELTA_ENCODINGS.isdisjoint(chunk.encodings) for chunk in stored)
+            ]
+            yield _open(stream, metadata=footer, read_dictionary=text, **self._buffering(footer))
 
-    def _buffering(self, footer: pq.FileMetaData, columns: list[str]) -> dict[str, Any]:
+    def _chunks(self, footer: pq.FileMetaData, columns: list[str]) -> dict[str, list[Any]]:
+        """What the footer says of these columns in each row group, as far as it can be asked."""
+        if not columns or self.encrypted:
+            return {}
+        wanted, groups = set(columns), list(map(footer.row_group, self.groups))
+        paths = enumerate(column.path for column in footer.schema)
+        return {path: [g.column(leaf) for g in groups] for leaf, path in paths if path in wanted}
+
+    def _buffering(self, footer: pq.FileMetaData) -> dict[str, Any]:
         if self.file.store is None or self.file.contents is not None:
             # Large pages would only be copied once more, so their buffer is just for headers.
             bulky = self.file.size > _BULKY_BYTES * footer.num_rows * footer.num_columns
             return {"pre_buffer": False, "buffer_size": _HEADER_BYTES if bulky else _BUFFER_BYTES}
         # Latency rules: fetch all the column chunks at once where they fit, else in long reads.
-        wanted = set(columns)
-        leaves = [i for i in range(footer.num_columns) if footer.schema.column(i).path in wanted]
-        groups = map(footer.row_group, self.groups)
-        needed = sum(group.column(i).total_compressed_size for group in groups for i in leaves)
+        leaves = self._chunks(footer, self.projection.stored).values()
+        needed = sum(chunk.total_compressed_size for leaf in leaves for chunk in leaf)
         if needed <= _REMOTE_BYTES:
             return {"pre_buffer": True}
         share = max(_REMOTE_BYTES // len(leaves), _BUFFER_BYTES)
         return {"pre_buffer": False, "buffer_size": share}
+
+
+def _has_encryption(file: DataFile, footer: pq.FileMetaData) -> bool:
+    """Whether a signature follows the footer, as it does if some columns are encrypted.
+
+    Arrow does not say which those are, and aborts the process if it is asked about one.
+    """
+    with file.open() as stream:
+        length = int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
+    return bool(length - footer.serialized_size >= _SIGNATURE_BYTES)
 
 
 def _text_columns(projection: Projection, stored: pa.Schema) -> list[str]:
@@ -183,9 +212,9 @@ def _open_footer(file: DataFile) -> pq.ParquetFile:
     """Still open for reading if the file's contents are in memory."""
     with reading(file.path):
         if file.contents is not None:
-            return pq.ParquetFile(file.open(), pre_buffer=False, page_checksum_verification=True)
+            return _open(file.open(), pre_buffer=False)
         with file.open() as stream:
-            return pq.ParquetFile(stream)
+            return _open(stream)
 
 
 @lru_cache(maxsize=4)

@@ -1,4 +1,4 @@
-"""Refusing the files of Delta and Iceberg tables, which also hold rows that were deleted."""
+"""Refusing the files of table formats, which also hold deleted or uncommitted rows."""
 
 from __future__ import annotations
 
@@ -10,13 +10,19 @@ from contextlib import suppress
 from streamreg.errors import DataError
 from streamreg.sources.datafile import Store
 
-_MARKER_FOLDERS = ("_delta_log", "metadata")
+_MARKER_FOLDERS = ("_delta_log", "metadata", ".hoodie")
 _FORMATS = (
     ("Delta", re.compile("(.*)/_delta_log/"), "deltalake.DeltaTable(path).to_pyarrow_dataset()"),
     (
         "Iceberg",
         re.compile(r"(.*)/metadata/v?[0-9][^/]*\.metadata\.json$"),
         "table.scan().to_arrow_batch_reader() from pyiceberg",
+    ),
+    ("Hudi", re.compile(r"(.*)/\.hoodie/"), "the batches of a snapshot, from hudi-rs or Spark"),
+    (
+        "Hive ACID",
+        re.compile("(.*)/(?:delete_)?delta_[0-9]{7,}_[0-9]{7,}[^/]*/"),
+        "the result of a query",
     ),
 )
 
@@ -28,6 +34,7 @@ class TableGuard:
         self._checked: set[str] = set()
 
     def check_local(self, folder: str) -> None:
+        _refuse_markers([folder + "/"])
         while self._is_new(folder):
             for marker in _MARKER_FOLDERS:
                 with suppress(OSError):
@@ -58,5 +65,6 @@ def _refuse_markers(paths: Iterable[str]) -> None:
             if found := marker.match(path):
                 raise DataError(
                     f"{found[1]} is a table in the {name} format, whose files also hold rows that "
-                    f"were deleted. Pass the table's own Arrow data instead: {remedy}."
+                    "were deleted or never committed. "
+                    f"Pass the table's own Arrow data instead: {remedy}."
                 )

@@ -2,6 +2,9 @@
 
 import pickle
 import traceback
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +15,7 @@ from pyarrow import fs
 
 from streamreg.errors import DataError
 from streamreg.sources import open_source
+from streamreg.sources.datafile import Store, public
 from tests.sources.reading import collect, partitions, read
 
 SECRET = "very-secret"
@@ -56,7 +60,47 @@ def test_folders_globs_and_files(uri):
     assert SECRET not in repr(source.files)
     assert source.exists(source.files[0].path)
     assert not source.only([]).exists("s3://bucket/hive/gone.parquet")
-    assert read(pickle.loads(pickle.dumps(source)), "x") == {"x": [1, 5]}
+    dumped = pickle.dumps(source)
+    assert SECRET.encode() not in dumped
+    with pytest.raises(DataError, match="does not take along the credentials"):
+        read(pickle.loads(dumped), "x")
+
+
+def test_spaces_and_wildcards(uri):
+    for number, name in enumerate(["a%201", "a%202", "%C3%A9%5B1%5D/b"]):
+        put(uri(f"my%20data/{name}.parquet"), {"x": [number]})
+    for path, expected in {
+        "my data": [0, 1, 2],
+        "my data/a 2.parquet": [1],
+        "my data/a [2-9].parquet": [1],
+        "my data/a ?.parquet": [0, 1],
+        "my%20data/a*": [0, 1],
+        "my data/é[1]": [2],
+    }.items():
+        assert read(uri(path), "x") == {"x": expected}
+        assert read([uri("my data/a 1.parquet"), uri(path)], "x")["x"] == sorted({0, *expected})
+
+
+@pytest.mark.parametrize("secret", ["a/b+c", "12/ab", "a@b", "a#b?c=d"])
+def test_arrow_gets_the_options_whatever_the_path_and_the_secret_hold(monkeypatch, secret):
+    given = []
+    recorder = SimpleNamespace(from_uri=lambda text: given.append(text) or (None, "bucket/a#b"))
+    monkeypatch.setattr(fs, "FileSystem", recorder)
+    options = "endpoint_override=127.0.0.1:9&region=us-east-1"
+    address = f"s3://key:{secret}@bucket/a#b?{options}"
+    Store.of(address)
+    parts = urlsplit(given[0])
+    assert (unquote(parts.password), parts.hostname) == (secret, "bucket")
+    assert (unquote(parts.path), parts.query) == ("/a#b", options)
+    assert public(address) == "s3://bucket/a#b"
+
+
+def test_uncommitted_parts(uri):
+    put(uri("dbio/part-0-tid-1-a.parquet"), {"x": [1]})
+    put(uri("dbio/part-0-tid-2-a.parquet"), {"x": [2]})
+    put(uri("dbio/_started_2"), b"")
+    put(uri("dbio/_committed_1"), b'{"added": ["part-0-tid-1-a.parquet"], "removed": []}')
+    assert read(uri("dbio"), "x") == {"x": [1]}
 
 
 @pytest.mark.parametrize("budget", [64 << 20, 1 << 20])
@@ -100,3 +144,7 @@ def test_errors_never_show_credentials(uri):
         with pytest.raises(DataError, match="s3://bucket/") as raised:
             read(address, "x")
         assert "secret" not in "".join(traceback.format_exception(raised.value, limit=0))
+    for address in (Path(damaged), " " + damaged):
+        with pytest.raises(DataError, match="No file matches") as raised:
+            read(address, "x")
+        assert SECRET not in repr(raised.value)
