@@ -5,13 +5,23 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Self
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Self, SupportsFloat
 
 from streamreg.api.fit import Fit
 from streamreg.api.penalized import PenalizedFit, PenaltyPath, elastic_net_path, ridge_path
-from streamreg.api.states import absorbed, empty_state, finalized, load_tree, problem_of
+from streamreg.api.states import (
+    Deleted,
+    absorbed,
+    empty_state,
+    finalized,
+    keeps_deleted,
+    load_tree,
+    problem_of,
+)
 from streamreg.atomic import PathLike
-from streamreg.errors import ModelError, StateError
+from streamreg.errors import ModelError, StateError, printable
 from streamreg.execution.runner import Runner
 from streamreg.inference.association import Correlation, correlation
 from streamreg.inference.columns import Columns
@@ -60,20 +70,24 @@ class Accumulator:
         self,
         data: Any,
         *,
+        deleted: Deleted = "error",
         threads: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
     ) -> Self:
         """Add any data that `ols` takes: all of it, or after an error none.
 
-        Files that were counted before are skipped. Data in memory always counts.
+        Files that were counted before are skipped. Data in memory always counts. If counted files
+        have gone from a folder and others have come, these may hold the same rows, which is an
+        error. With `deleted="keep"` the old rows stay and the new files are added.
         """
+        keep_deleted = keeps_deleted(deleted)
         with self._lock:
             small = self._small or self._own_state()
             if small and small.add(data):
                 return self
             state = self.__getstate__()
-            part, ledger = absorbed(state, data, Runner(threads, executor, progress))
+            part, ledger = absorbed(state, data, Runner(threads, executor, progress), keep_deleted)
             self._state = replace(state.merged([part]), ledger=ledger)
         return self
 
@@ -98,9 +112,9 @@ class Accumulator:
     def __radd__(self, other: int) -> Self:
         return self.merge() if other == 0 else NotImplemented  # `sum` starts from 0
 
-    def discount(self, factor: float) -> Self:
+    def discount(self, factor: SupportsFloat) -> Self:
         """A new accumulator in which every row so far weighs `factor` times as much."""
-        if not (hasattr(factor, "__float__") and 0 < factor <= 1):
+        if not (isinstance(factor, Real | Decimal) and 0 < float(factor) <= 1):
             raise ModelError(f"The factor must be above 0 and at most 1, not {factor!r}.")
         state = self.__getstate__()
         if state.moments is None:
@@ -198,4 +212,5 @@ class Accumulator:
         return geometry.gram(columns[first].directions, columns[second].directions).copy()
 
     def __repr__(self) -> str:
-        return f"<Accumulator of {self.formula}{self._state.rules}: {self.n:,} observations>"
+        model = printable(f"{self.formula}{self._state.rules}")
+        return f"<Accumulator of {model}: {self.n:,} observations>"

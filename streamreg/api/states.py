@@ -4,25 +4,27 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
-
-import pyarrow as pa
+from typing import Any, Literal, TypeVar, get_args
 
 from streamreg.api.fit import Fit
 from streamreg.api.passes import first_pass
 from streamreg.atomic import PathLike
 from streamreg.design.spec import RowRules, Spec
-from streamreg.errors import DataError, ModelError, StateError, StreamregError
+from streamreg.errors import DataError, ModelError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
 from streamreg.inference.solution import Problem
 from streamreg.inference.support import require_one_pass
 from streamreg.sources import DataFile, FileSource, Request, open_source
+from streamreg.sources.datasets import files_of_dataset
 from streamreg.sources.digests import Digests, digests_in
-from streamreg.statistics.archive import read_archive
+from streamreg.sources.file_set import FileSet, require_unchanged
+from streamreg.statistics.admission import admit
+from streamreg.statistics.archive import interpreting, read_archive
 from streamreg.statistics.ledger import Ledger
 from streamreg.statistics.state import State
 
+Deleted = Literal["error", "keep"]
 Loaded = TypeVar("Loaded")
 _log = logging.getLogger("streamreg")
 
@@ -38,24 +40,30 @@ def empty_state(
     return State(parsed, RowRules.parse(weights, freq_weights, where))
 
 
-def absorbed(state: State, data: Any, runner: Runner) -> tuple[State, Ledger]:
+def keeps_deleted(deleted: Deleted) -> bool:
+    if not (isinstance(deleted, str) and deleted in get_args(Deleted)):
+        raise ModelError(f"deleted must be 'error' or 'keep', not {deleted!r}.")
+    return deleted == "keep"
+
+
+def absorbed(state: State, data: Any, runner: Runner, keep_deleted: bool) -> tuple[State, Ledger]:
     """A state of the rows in `data` that `state` has not counted, and the ledger of both."""
     source, ledger = open_source(data), state.ledger
     part = State(state.formula, state.rules)
-    if isinstance(source, FileSource):
-        ledger, new = ledger.admit(source, partial(_digests, runner))
-        skipped = len(source.files) - len(new)
+    new: list[DataFile] = []
+    if files := source if isinstance(source, FileSet) else files_of_dataset(data):
+        ledger, new = admit(ledger, files, partial(_digests, runner), keep_deleted)
+        skipped = len(files.files) - len(new)
         _log.info(f"New files: {len(new):,}. Skipped as already counted: {skipped:,}.")
         if not new:
             return part, ledger
-        source = source.only(new)
+        source = files.only(new)
     if state.moments and state.has_rows:
         spec = state.moments.layout.spec
     else:
         spec = Spec.bind(state.formula, state.rules, source)
     moments = first_pass(spec, source, runner)
-    if isinstance(source, FileSource):
-        source.require_unchanged()  # or the ledger would describe other bytes than were read
+    require_unchanged(new)  # or the ledger would describe other bytes than were read
     return replace(part, moments=moments), ledger
 
 
@@ -63,7 +71,7 @@ def state_of(fit: Fit, formula: str) -> State:
     """The state behind a fit from `ols`, to be updated like any other."""
     moments, source, ledger = fit._problem.moments, fit._source, Ledger()
     if isinstance(source, FileSource):
-        ledger, _ = ledger.admit(source, partial(_digests, fit._runner))
+        ledger, _ = admit(ledger, source, partial(_digests, fit._runner))
         source.require_unchanged()
     return State(parse(formula), moments.layout.spec.rules, moments, ledger)
 
@@ -93,12 +101,8 @@ def finalized(state: State, formula: str | None) -> Fit:
 
 
 def load_tree(path: PathLike, kind: str, restore: Callable[[Any], Loaded]) -> Loaded:
-    try:
-        found, tree = read_archive(path)
-        if found != kind:
-            raise StateError(f"{path} holds a saved {found}, where a saved {kind} is needed.")
+    found, tree = read_archive(path)
+    if found != kind:
+        raise StateError(f"{path} holds a saved {found}, where a saved {kind} is needed.")
+    with interpreting(path):
         return restore(tree)
-    except StreamregError:
-        raise
-    except (LookupError, AttributeError, TypeError, ValueError, pa.ArrowException) as error:
-        raise StateError(f"{path} is not a state as streamreg writes them: {error!r}") from error

@@ -6,17 +6,25 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
+from numbers import Integral
 from typing import Any, Self
 
 from streamreg.api.fit import Fit
-from streamreg.api.states import absorbed, empty_state, finalized, load_tree
+from streamreg.api.states import Deleted, absorbed, empty_state, finalized, keeps_deleted, load_tree
 from streamreg.atomic import PathLike
-from streamreg.errors import ModelError
+from streamreg.errors import ModelError, printable
 from streamreg.execution.runner import Runner
 from streamreg.statistics.archive import write_archive
 from streamreg.statistics.state import State
+from streamreg.statistics.validation import require
 
 KIND = "window"
+
+
+def _whole(size: object) -> int:
+    if not (isinstance(size, Integral) and int(size) > 0):
+        raise ModelError(f"size must be a positive whole number, not {size!r}.")
+    return int(size)
 
 
 class Window:
@@ -35,9 +43,7 @@ class Window:
         freq_weights: str | None = None,
         where: str | None = None,
     ) -> None:
-        if not (hasattr(size, "__index__") and size > 0):
-            raise ModelError(f"size must be a positive whole number, not {size!r}.")
-        self.size, self._lock = int(size), threading.RLock()
+        self.size, self._lock = _whole(size), threading.RLock()
         self._blank = self._recent_total = empty_state(formula, weights, freq_weights, where)
         self._seen = self._blank
         """The model as the data has settled it, and every file that was ever counted."""
@@ -59,13 +65,18 @@ class Window:
         self,
         data: Any,
         *,
+        deleted: Deleted = "error",
         threads: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
     ) -> Self:
-        """Add one update. Files that were counted before are skipped, and alone make none."""
+        """Add one update. Files that were counted before are skipped, and alone make none.
+
+        `deleted` is as for an `Accumulator`.
+        """
+        runner, keep_deleted = Runner(threads, executor, progress), keeps_deleted(deleted)
         with self._lock:
-            part, ledger = absorbed(self._seen, data, Runner(threads, executor, progress))
+            part, ledger = absorbed(self._seen, data, runner, keep_deleted)
             settled = self._seen if self._seen.has_rows or part.moments is None else part
             if part.moments is not None:
                 self._push(part)
@@ -103,7 +114,7 @@ class Window:
             }
 
     def __setstate__(self, saved: Mapping[str, Any]) -> None:
-        self.size, self._lock = saved["size"], threading.RLock()
+        self.size, self._lock = _whole(saved["size"]), threading.RLock()
         self._seen, self._recent_total = (
             State.restored(saved[k]) for k in ("seen", "recent_total")
         )
@@ -111,6 +122,9 @@ class Window:
             list(map(State.restored, saved[k])) for k in ("older", "recent")
         )
         self._blank = State(self._seen.formula, self._seen.rules)
+        require(len(self) <= self.size, "the window's size")
+        for part in (self._recent_total, *self._older, *self._recent):
+            require(part.has_model_of(self._seen), "the model of an update")
 
     def save(self, path: PathLike) -> None:
         """Replace the file atomically, and wait until it is on disk."""
@@ -124,5 +138,5 @@ class Window:
         return window
 
     def __repr__(self) -> str:
-        model = f"{self._blank.formula}{self._blank.rules}"
+        model = printable(f"{self._blank.formula}{self._blank.rules}")
         return f"<Window of {model}: {len(self)} of {self.size} updates, {self.n:,} observations>"

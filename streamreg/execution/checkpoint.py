@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from streamreg.atomic import PathLike, local_path, remove_leftovers
 from streamreg.errors import ModelError, StateError
 from streamreg.sources import FileSource, Source
-from streamreg.statistics.archive import read_archive, write_archive
+from streamreg.statistics.archive import interpreting, read_archive, write_archive
+from streamreg.statistics.validation import is_count, require, restore_checked
 
 KIND = "checkpoint"
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
@@ -35,26 +36,30 @@ class Checkpoint:
         """`job` is any JSON that, with the source, decides the result."""
         if not isinstance(source, FileSource):
             raise ModelError("A checkpoint needs data in files, which can be read again.")
-        self._path = local_path(path)
+        self._path = local_path(path, "checkpoint")
         identity = json.dumps([job, source.identity()])
         self._job = hashlib.sha256(identity.encode()).hexdigest()
         self._passes: dict[str, Any] = {}
         self._due = 0.0
         if os.path.exists(self._path):
             kind, saved = read_archive(self._path)
-            if kind != KIND or saved["job"] != self._job:
+            if kind != KIND or not isinstance(saved, dict) or saved.get("job") != self._job:
                 raise StateError(
                     f"{path} is not a checkpoint of this model on these files. "
                     "Delete it to start again, or choose another path."
                 )
-            self._passes = saved["passes"]
+            with interpreting(path):
+                self._passes = saved["passes"]
+                for done in map(self.done, self._passes.keys()):
+                    require(all(map(is_count, done)), "the progress of a pass")
 
     def done(self, label: str) -> Done:
         saved = self._passes.get(label, {})
         return Done(saved["partitions"], saved["size"]) if "size" in saved else Done()
 
     def restore(self, label: str, reducer: Any) -> None:
-        reducer.restore(self._passes[label]["summary"])
+        with interpreting(self._path):
+            restore_checked(reducer, self._passes[label]["summary"])
 
     def forget_from(self, label: str) -> None:
         """Later passes go too: their sums are about the origin that this one found."""

@@ -6,7 +6,8 @@ It holds a tree of JSON values, NumPy arrays and Arrow arrays. Nothing in it is 
 import hashlib
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def read_archive(path: PathLike) -> tuple[str, dict[str, Any]]:
     except OSError as error:
         raise StateError(f"Cannot read {path}: {error.strerror or error}.") from error
     if len(data) >= _PREFIX.size:
-        version, length = _PREFIX.unpack_from(data)
+        version, _ = _PREFIX.unpack_from(data)
         if version > FORMAT_VERSION:
             raise StateError(
                 f"{path} has format version {version}, and this streamreg reads up to "
@@ -69,7 +70,24 @@ def read_archive(path: PathLike) -> tuple[str, dict[str, Any]]:
     digest.update(data[:-_DIGEST_BYTES])
     if digest.digest() != data[-_DIGEST_BYTES:]:
         raise StateError(f"{path} is damaged or cut short: its checksum does not match.")
+    with interpreting(path):
+        return _parsed(data)
 
+
+@contextmanager
+def interpreting(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file with a valid checksum is the file's fault."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, ValueError) else repr(error)
+        raise StateError(f"{path} is not a state as streamreg writes them: {cause}") from error
+
+
+def _parsed(data: memoryview) -> tuple[str, dict[str, Any]]:
+    _, length = _PREFIX.unpack_from(data)
     header = json.loads(bytes(data[_PREFIX.size : _PREFIX.size + length]))
     ends = np.cumsum([_PREFIX.size + length, *header["blobs"]])
 
@@ -85,6 +103,8 @@ def read_archive(path: PathLike) -> tuple[str, dict[str, Any]]:
             array = pa.ipc.open_stream(bytes(blob)).read_next_batch().column(0)
             array.validate(full=True)
             return array
+        if node["dtype"] not in _DTYPES.values():
+            raise ValueError(f"it has an array of type {node['dtype']!r}.")
         return np.frombuffer(blob, node["dtype"]).reshape(node["shape"]).astype(node["dtype"][1:])
 
     return header["kind"], resolve(header["content"])

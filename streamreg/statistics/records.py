@@ -39,6 +39,8 @@ class Record(NamedTuple):
     stamp: Stamp
     digest: str
     keys: Keys
+    deleted: bool = False
+    """Whether the user has said that it has gone for good."""
 
     @classmethod
     def of(cls, file: DataFile, stamp: Stamp, digest: str) -> Record:
@@ -48,14 +50,19 @@ class Record(NamedTuple):
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Record:
         keys = tuple((key, value) for key, value in saved["keys"])
-        return cls(saved["path"], saved["machine"], Stamp(*saved["stamp"]), saved["digest"], keys)
+        stamp, deleted = Stamp(*saved["stamp"]), saved.get("deleted", False)
+        return cls(saved["path"], saved["machine"], stamp, saved["digest"], keys, deleted)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
 
     @property
     def likenesses(self) -> tuple[tuple[Any, ...], ...]:
         """What it shares, one or another, with itself after a move."""
         _, time, _, inode = self.stamp
         content = self.digest, self.keys
-        marks = (*content, os.path.basename(self.path)), (*content, time)
+        marks = (*content, self.name), (*content, time)
         return (*marks, (self.digest, inode, time)) if inode else marks
 
     def is_apart_from(self, lookalike: Record, exists: Callable[[str], bool]) -> bool:

@@ -13,6 +13,7 @@ from streamreg.errors import StateError
 from streamreg.formula import Formula, parse
 from streamreg.statistics.ledger import Ledger
 from streamreg.statistics.moments import Moments
+from streamreg.statistics.validation import check_spec, check_state, restore_checked
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,11 @@ class State:
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> State:
-        moments = None
+        check_state(saved)
+        moments, rules = None, RowRules.from_dict(saved["rules"])
         if saved["moments"] is not None:
-            moments = Moments(Encoder(layout_of(Spec.from_dict(saved["spec"]))))
-            moments.restore(saved["moments"])
-        rules = RowRules.from_dict(saved["rules"])
+            spec = Spec.from_dict(saved["spec"])
+            check_spec(spec, rules)
+            moments = Moments(Encoder(layout_of(spec)))
+            restore_checked(moments, saved["moments"])
         return cls(parse(saved["formula"]), rules, moments, Ledger.restored(saved["files"]))

@@ -2,6 +2,7 @@
 
 import pickle
 
+import pyarrow.dataset as ds
 import pytest
 from pyarrow import fs
 
@@ -24,7 +25,14 @@ def test_a_fit_and_its_further_passes(s3, tmp_path):
     right = expected(pooled(map(frame, range(3))), cov_type="HC1")
     assert_agrees(fit, right)
     assert fit.residuals()["residual"] == pytest.approx(list(right.resid))
-    assert SECRET.encode() not in pickle.dumps(fit)
+    put(s3("text.csv"), frame().to_csv(index=False).encode())
+    results = [
+        fit,
+        fit.residuals(),
+        fit.predict(s3("text.csv")),
+        sr.ols_by("y ~ x", s3("fit"), "g"),
+    ]
+    assert SECRET.encode() not in pickle.dumps(results)
     for write in (fit.residuals().write, sr.Accumulator(FORMULA).save):
         with pytest.raises(OutputError, match="need a local path"):
             write(s3("out"))
@@ -48,7 +56,20 @@ def test_updates_count_each_object_once(s3, tmp_path, capsys):
     store.move(name, "bucket/old/0.parquet")
     assert state.update(s3("old/")).n == 80
     store.copy_file("bucket/old/0.parquet", "bucket/twin/0.parquet")
-    assert state.update(s3("twin/")).n == 120
+    with pytest.raises(StateError, match="seems to be a copy"):
+        state.update(s3("twin/"))
+    assert state.update(s3("twin/0.parquet")).n == 120
     put(s3("daily/1.parquet"), frame(rows=50))
     with pytest.raises(StateError, match=r"s3://bucket/daily/1.parquet has changed"):
         state.update(s3("daily/"))
+
+
+def test_objects_that_were_compacted(s3):
+    put(s3("lake/0.parquet"), frame())
+    store, name = fs.FileSystem.from_uri(s3("lake"))
+    state = sr.Accumulator(FORMULA).update(s3("lake"))
+    assert state.update(ds.dataset(name, filesystem=store)).n == 40
+    store.delete_file(f"{name}/0.parquet")
+    put(s3("lake/all.parquet"), pooled([frame(), frame(1)]))
+    with pytest.raises(StateError, match=r"have gone .s3://bucket/lake/0.parquet"):
+        state.update(s3("lake"))

@@ -177,7 +177,7 @@ def test_identical_bytes_under_another_key_count():
     state = sr.Accumulator("y ~ x + day").update(first)
     first.unlink()
     rows = pooled([frame().assign(day=1), frame().assign(day=2)])
-    assert_agrees(state.update("hive").finalize(), expected(rows, "y ~ x + day"))
+    assert_agrees(state.update("hive", deleted="keep").finalize(), expected(rows, "y ~ x + day"))
 
 
 def test_other_bytes_of_the_same_name_size_and_time_count():
