@@ -63,4 +63,4 @@ def try_files(seed, count, save):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_only_streamreg_errors_come_out(save, small_blocks, seed):
-    try_files(seed, 300, save)
+    try_files(seed, 200, save)

@@ -41,6 +41,7 @@ SAVED = {
     "write.table with no quotes": "y\tx\tg\nTP53\t1.5\t10\ta\nEGFR\t2.5\t20\tb c\n",
     "aligned": '   y    x  g\r\n 1.5   10  a  \r\n  \r\n 2.5 \t 20  "b c"',
     "aligned with an index": 'y by x\n\n     y   x  g\n0  1.5  10  a\n1  2.5  20  "b c"\n',
+    "savetxt": '# y x g\n1.5e+00 1.0e+01 a\n2.5e+00 2.0e+01 "b c"\n',
     "separators that end rows": "y,x,g\n1.5,10,a,\n2.5,20,b c,\n",
     "cp1252 in a title": b"Temp\xe9rature\n" + CLEAN.encode(),
     "separator hint": "sep=;\ny;x;g\n1,5;10;a\n2,5;20;b c\n",
@@ -144,6 +145,11 @@ def test_a_file_with_no_header_needs_names(save, between):
 def test_a_second_header_does_not_hide_the_rows_above_it(save):
     with pytest.raises(DataError, match=r"line 3 .* has 1 cell"):
         read(save("y,x\n1,2\nMay\ny,x\n3,4\n"), "y")
+
+
+def test_an_index_is_not_taken_for_the_first_aligned_column(save):
+    with pytest.raises(UnknownNameError):
+        read(save("   y  unit price\n0  5           7\n1  6           9\n"), "y")
 
 
 def test_names_for_the_pieces_of_a_split_file(save):

@@ -116,10 +116,17 @@ def _candidate(
         return None
     rows = list(islice((row for row, _ in records if any(row)), _COMPARED_ROWS))
     found = len(wanted.intersection(map(loose, cells)))
+    first_row = next(lines.after(number + taken), "")
     if found and (longer := list(takewhile(lambda row: len(row) == len(cells) + 1, rows))):
-        first_row = next(lines.after(number + taken))
         is_quoted = bool(options.quote) and first_row.startswith(options.quote)
         cells = _with_unnamed_column(cells, longer, separator, is_quoted)
+    elif cells[0] == "#" and rows and len(rows[0]) == len(cells) - 1:  # NumPy's savetxt
+        cells = cells[1:]
+    elif separator == _ALIGNED and rows and first_row.strip():
+        # Row names and a name of two words would make up the right count, one column off.
+        first_end = first_row.find(rows[0][0]) + len(rows[0][0])
+        if next(lines.after(number)).startswith(" " * (first_end + 1)):
+            return None
     fits = [len(row) == len(cells) for row in rows]
     if separator[0] == " " and options.separator is None:
         # Any sentence has spaces, so a row must bear them out.
