@@ -1,8 +1,10 @@
 """What a check found, and whether it matters."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from streamreg.inference.hypotheses import TestResult
 
@@ -10,11 +12,15 @@ SIGNIFICANT = 0.01
 
 
 class Verdict(StrEnum):
+    """From the least to the most pressing."""
+
+    UNTESTED = "untested"
     FINE = "fine"
     MINOR = "minor"
     """Real, but too small to matter."""
+    INCONCLUSIVE = "inconclusive"
+    """It would matter, but the data cannot show that it is real."""
     MATTERS = "matters"
-    UNTESTED = "untested"
 
 
 @dataclass(frozen=True)
@@ -30,13 +36,33 @@ class Check(Finding, TestResult):
 
     effect: float
     effect_name: str
+    verdict_p: float
+    """The p that the verdict rests on, where `p` is that of the classical test."""
+
+
+class Lead(NamedTuple):
+    """A departure along one variable, which a classical test can miss."""
+
+    name: str
+    effect: float
+    p: float
 
 
 def judge(p: float, is_large: bool) -> Verdict:
-    """With enough rows any departure is significant, so only a large one matters."""
-    if not p < SIGNIFICANT:
-        return Verdict.UNTESTED if math.isnan(p) else Verdict.FINE
-    return Verdict.MATTERS if is_large else Verdict.MINOR
+    """With enough rows any departure is significant, and with few even a large one is not."""
+    if math.isnan(p):
+        return Verdict.UNTESTED
+    if p < SIGNIFICANT:
+        return Verdict.MATTERS if is_large else Verdict.MINOR
+    return Verdict.INCONCLUSIVE if is_large else Verdict.FINE
+
+
+def graded(value: float, limits: tuple[float, float]) -> Verdict:
+    return (Verdict.FINE, Verdict.MINOR, Verdict.MATTERS)[sum(value >= each for each in limits)]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=list(Verdict).index)
 
 
 def percent(share: float) -> str:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.survey import Survey
-from streamreg.inference.distributions import chi2_pvalue
 from streamreg.inference.estimates import Estimates
 from streamreg.kernels.compile import Floats
 from streamreg.statistics.densities import MOST_POINTS, Cloud
@@ -26,15 +26,8 @@ class View(NamedTuple):
     name: str
     origin: float
     cloud: Cloud
-
-
-class Bend(NamedTuple):
-    """How far the mean residual strays from zero along a predictor."""
-
-    name: str
-    share: float
-    """Of the residual variance, beyond what chance gives."""
-    p: float
+    step: int = 1
+    """The cloud holds one row in this many."""
 
 
 class Levels(NamedTuple):
@@ -68,42 +61,37 @@ class Pictures:
     """Rows of the count, sum, sum of squares, least and greatest of runs of rows."""
     predictors: list[View]
     """The most telling ones, in the model's order."""
-    bends: list[Bend]
-    """Of every numeric predictor."""
+    predictor_count: int
     categories: list[Levels]
     scatter: Scatter | None
 
 
-def pictures_of(fit: Estimates, survey: Survey) -> Pictures:
+def pictures_of(fit: Estimates, survey: Survey, bends: Sequence[Lead]) -> Pictures:
     plan = survey.plan
     fitted, leverage = survey.by_fitted_and_leverage.clouds()
     pairs = zip(plan.predictors, survey.by_predictor.clouds(), strict=True)
-    views = [View(variable.name, variable.origin, cloud) for variable, cloud in pairs]
-    bends = [_bend(view, fit.nobs) for view in views]
-    telling = np.argsort([-bend.share for bend in bends], kind="stable")[:_PREDICTORS]
+    views = [View(each.name, each.origin, cloud, survey.shaded_step) for each, cloud in pairs]
+    strays = [bend.effect for bend in bends] or [0.0] * len(views)
+    telling = np.argsort(np.negative(strays), kind="stable")[:_PREDICTORS]
     categories = sorted(_categories(fit, survey), key=lambda each: -each.spreads.std())
     scatter = None
     if x := plan.abscissa:
-        view, y = View(x.name, x.origin, *survey.scatter.clouds()), plan.response
+        view, y = View(x.name, x.origin, survey.scatter.clouds()[0]), plan.response
         reach = plan.band.reach if plan.band else 0.0
         scatter = Scatter(view, y.name, y.origin, survey.curve.knots, reach, not plan.has_precision)
     return Pictures(
         fitted=View("Fitted value", plan.response.origin, fitted),
-        scale_location=View("Fitted value", plan.response.origin, *survey.scale_location.clouds()),
+        scale_location=View(
+            "Fitted value", plan.response.origin, survey.scale_location.clouds()[0]
+        ),
         leverage=leverage,
         quantiles=_normal_quantiles(survey.distribution),
         runs=survey.outline.runs(),
         predictors=[views[k] for k in sorted(telling)],
-        bends=bends,
+        predictor_count=len(views),
         categories=categories[:_CATEGORIES],
         scatter=scatter,
     )
-
-
-def _bend(view: View, nobs: float) -> Bend:
-    _, means, counts = view.cloud.trend
-    squares, df = float(np.sum(counts * means**2)), max(len(counts), 1)
-    return Bend(view.name, (squares - df) / nobs, chi2_pvalue(squares, df))
 
 
 def _normal_quantiles(distribution: Distribution) -> Floats:

@@ -8,12 +8,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.formula import Factor
+from streamreg.formula import Expression, Factor
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.least_squares import least_squares
 from streamreg.inference.row_results import interval_bounds
 from streamreg.inference.rows import RowBlock
 from streamreg.kernels.compile import Floats
+
+_EXACT_ROWS = 500  # up to which Durbin-Watson's p is exact
+_PROBES = 8
+
+
+class Ruler(NamedTuple):
+    """A scale for a variable that does not depend on its units or origin."""
+
+    anchor: float = 0.0
+    unit: float = 1.0
+    has_long_tail: bool = False
+    """Whether its range leaves room for wild values."""
+
+    @classmethod
+    def of(cls, mean: float, spread: float, extent: Floats, rows: int) -> Ruler:
+        if not spread > 0:
+            return cls(mean)
+        near, far = sorted(extent.tolist(), key=lambda end: abs(end - mean))
+        # Values on one side that pull the mean out of the bulk leave the bulk at the other end.
+        lopsided = abs(near - mean) < 0.7 * spread
+        has_long_tail = lopsided or abs(far - mean) > math.sqrt(2 * math.log(rows)) * spread
+        # The odd factor keeps round values off the edges of bins.
+        return cls(near if lopsided else mean, spread * math.pi / 3, has_long_tail)
 
 
 class Variable(NamedTuple):
@@ -21,6 +44,9 @@ class Variable(NamedTuple):
     column: int
     """Its dense column."""
     origin: float
+    expression: Expression
+    ruler: Ruler
+    """About the origin."""
 
 
 class Plan:
@@ -28,12 +54,15 @@ class Plan:
 
     def __init__(self, fit: Estimates) -> None:
         model, moments = fit._problem.model, fit._problem.moments
-        layout = moments.layout
+        layout, sums = moments.layout, moments.matrix[0]
 
         def variable(factor: Factor) -> Variable:
             column = layout.column_of_factor(factor)
             name = str(factor.expression) if factor.transform else factor.name
-            return Variable(name, column, float(moments.origin[column]))
+            origin, mean = float(moments.origin[column]), sums[column, 0] / sums[0, 0]
+            spread = math.sqrt(max(sums[column, column] / sums[0, 0] - mean**2, 0))
+            ruler = Ruler.of(mean, spread, moments.extent[:, column] - origin, fit.nobs)
+            return Variable(name, column, origin, factor.expression, ruler)
 
         factors = list(dict.fromkeys(f for term in model.terms for f in term.factors))
         numeric = {f.expression: f for f in factors if f not in layout.spec.categorical}
@@ -57,7 +86,19 @@ class Plan:
             self.abscissa = variable(plain[0]) if plain else None
         banded = self.abscissa is not None and self.has_residuals
         self.band: Any = interval_bounds(fit, "confidence", 0.95)["upper"] if banded else None
+        self.is_small = self.rows <= _EXACT_ROWS
+        self.probes = self._probes(fit._solution.orthonormal)
+        """Directions whose squared steps from row to row add up to those of the model's basis."""
         self._measure(fit)
+
+    def _probes(self, basis: Floats) -> Floats:
+        rank = len(basis)
+        if self.rows > 1000 * rank**2:  # The columns move d by under 0.03 standard deviations.
+            return basis[:0]
+        if self.is_small or rank <= _PROBES:
+            return basis
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, rank))
+        return signs @ basis / math.sqrt(_PROBES)  # type: ignore[no-any-return]
 
     def _measure(self, fit: Estimates) -> None:
         """Find the mean and spread of Xβ, which is the outcome less the residual."""

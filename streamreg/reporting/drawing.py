@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter
 
 from streamreg.diagnostics.pictures import View
@@ -20,11 +21,14 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (4, 3
 _SHADES = LinearSegmentedColormap.from_list("streamreg", ["#d5e4f3", "#6fa3d2", INK, "#0b2545"])
 _FAR = 1e5  # an origin this many ranges away would leave tick labels too long to tell apart
 _FEW_VALUES = 32
+_LINE = 0.07  # of small text, as a share of the height of the axes
 
 
 def label(axes: Axes, title: str, x: str, y: str) -> None:
     """Names come from the data, so a dollar sign in them is not mathematics."""
-    axes.set_title(shortened(title, 44), loc="left", size=10.5, weight="bold", parse_math=False)
+    axes.set_title(
+        shortened(title, 38), loc="left", size=10.5, weight="bold", pad=13, parse_math=False
+    )
     axes.set_xlabel(x, size=9, parse_math=False)
     axes.set_ylabel(y, size=9, parse_math=False)
     axes.tick_params(labelsize=8, color=GREY)
@@ -46,10 +50,10 @@ def placed(name: str, origin: float, values: Floats) -> tuple[str, float]:
 def draw_view(axes: Axes, view: View, title: str, y: str) -> None:
     """A cloud with its mean line."""
     name, origin = placed(view.name, view.origin, view.cloud.x)
-    draw_cloud(axes, view.cloud, lambda x: x + origin)
+    draw_cloud(axes, view.cloud, lambda x: x + origin, step=view.step)
     if len((trend := view.cloud.trend).x) > 1:
         axes.plot(trend.x + origin, trend.mean, color=ACCENT, linewidth=1.6, scaley=False)
-    axes.locator_params("x", nbins=6)
+    axes.locator_params("x", nbins=5)
     label(axes, title, name, y)
 
 
@@ -59,7 +63,11 @@ def draw_points(axes: Axes, x: Floats, y: Floats) -> None:
 
 
 def draw_cloud(
-    axes: Axes, cloud: Cloud, place: Callable[[Floats], Floats], y_origin: float = 0.0
+    axes: Axes,
+    cloud: Cloud,
+    place: Callable[[Floats], Floats],
+    y_origin: float = 0.0,
+    step: int = 1,
 ) -> None:
     if isinstance(cloud, Points):
         draw_points(axes, place(cloud.x), cloud.y + y_origin)
@@ -72,15 +80,38 @@ def draw_cloud(
         mesh.sticky_edges.y.clear()
         mesh.set_rasterized(True)
     axes.autoscale_view()
-    if isinstance(cloud, Grid) and cloud.outside:
+    if step > 1:
+        note(axes, f"1 row in {step:,}; any far out are not shaded")
+    elif isinstance(cloud, Grid) and cloud.outside:
         note(axes, f"{cloud.outside:,.0f} far out, not shaded")
 
 
 def note(axes: Axes, text: str) -> None:
-    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 1.5}
-    axes.text(
-        0.99, 0.99, text, transform=axes.transAxes, ha="right", va="top", size=7.5, color=GREY
-    ).set_bbox(backing)
+    """Under the title, where it covers no data."""
+    axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="bottom", size=7.5, color=GREY)
+
+
+def name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
+    """Circle each point, and stack the names of close ones. The limits must be final."""
+    to_axes = axes.transData + axes.transAxes.inverted()
+    floor = 0.0
+    for rank, (name, x, y) in enumerate(sorted(points, key=lambda point: point[2])):
+        across, up = to_axes.transform((x, y))
+        floor = min(max(up, floor + _LINE), 1 - _LINE * (len(points) - rank))
+        side = -1 if across > 0.5 else 1
+        axes.scatter(x, y, s=42, facecolor="none", edgecolor=ACCENT)
+        axes.annotate(
+            name,
+            (x, y),
+            (across + 0.06 * side, floor),
+            textcoords="axes fraction",
+            ha="right" if side < 0 else "left",
+            va="center",
+            size=7.5,
+            color=ACCENT,
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+            arrowprops={"arrowstyle": "-", "color": ACCENT, "lw": 0.5, "shrinkA": 0, "shrinkB": 3},
+        )
 
 
 def compress_beyond(axes: Axes, bulk: float, extreme: float) -> None:

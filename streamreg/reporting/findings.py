@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from streamreg.diagnostics.assumptions import allows_dependence
 from streamreg.diagnostics.findings import Finding, Verdict
 from streamreg.diagnostics.results import Results
 from streamreg.reporting.plain import Table, aligned, number, printable, probability, shortened
@@ -17,19 +19,39 @@ _ROWS_SHOWN, _TERMS_SHOWN = 5, 10
 
 def summarize_findings(results: Results) -> Summary:
     title = f"Diagnostics of {model_title(results)}"
-    tables = test_table(results), influence_table(results)[: _ROWS_SHOWN + 1]
-    lines = [*_wrapped(title), "=" * _WIDTH]
+    pinned = len(results.influential) - results.influential["sets"].null_count
+    tests, rows = test_table(results), influence_table(results)[: pinned + _ROWS_SHOWN + 1]
+    lines = [*_wrapped(title), *_wrapped(headline(results)), "=" * _WIDTH]
     for finding in results.findings:
-        lines += [f"{finding.topic}: {finding.verdict}", *_wrapped(finding.sentence, "  ")]
-    for table in tables:
-        lines += ["-" * _WIDTH, *_with_remarks(table)] if len(table) > 1 else []
+        # Code stays on one line, so that it can be copied.
+        sentence, code = finding.sentence, f"where={results.where!r}"
+        lines += [f"{finding.topic}: {finding.verdict}"]
+        lines += _wrapped(sentence.removesuffix(code), "  ")
+        lines += [f"    {code}"] if sentence.endswith(code) else []
+    if len(tests) > 1:
+        lines += ["-" * _WIDTH, *_with_remarks(tests), *_wrapped(_assumed(results))]
+    if len(rows) > 1:
+        lines += ["-" * _WIDTH, *_with_remarks(rows)]
     summary = Summary("\n".join([*lines, "=" * _WIDTH]))
     summary.html = (
         '<div class="streamreg-diagnostics tex2jax_ignore mathjax_ignore">'
-        f"<p><code>{escape(title)}</code></p>{findings_html(results.findings)}"
-        f"{''.join(map(table_html, tables))}</div>"
+        f"<p><code>{escape(title)}</code></p><p>{headline(results)}</p>"
+        f"{findings_html(results.findings)}{tests_html(results)}{table_html(rows)}</div>"
     )
     return summary
+
+
+def headline(results: Results) -> str:
+    def topics(lead: str, verdict: Verdict) -> str:
+        found = [each.topic.lower() for each in results.findings if each.verdict is verdict]
+        return f"{lead}: {', '.join(found)}. " if found else ""
+
+    if results.where:
+        return "Needs attention: wild values spoil the fit. See Influence."
+    doubts = topics("Needs attention", Verdict.MATTERS)
+    doubts += topics("Inconclusive", Verdict.INCONCLUSIVE)
+    untested = topics("Not tested", Verdict.UNTESTED)
+    return ((doubts or "No check found a problem that matters. ") + untested).strip()
 
 
 def model_title(results: Results) -> str:
@@ -38,13 +60,30 @@ def model_title(results: Results) -> str:
 
 
 def test_table(results: Results) -> Table:
-    rows = [("Test", "Statistic", "df", "p", "Effect", "")]
+    rows = [("Test", "Statistic", "df", "p", "Verdict's p", "Effect", "")]
     for test in results.tests.values():
         if test.verdict is not Verdict.UNTESTED:
             df = ", ".join(map(str, test.df)) if isinstance(test.df, tuple) else str(test.df)
-            figures = number(test.statistic, 5), df, probability(test.p), number(test.effect, 2)
-            rows.append((test.name, *figures, test.effect_name))
+            used = "" if math.isnan(test.verdict_p) else probability(test.verdict_p)
+            figures = number(test.statistic, 5), df, probability(test.p), used
+            rows.append((test.name, *figures, number(test.effect, 2), test.effect_name))
     return rows
+
+
+def tests_html(results: Results) -> str:
+    table = table_html(test_table(results))
+    return table and f"{table}<p>{escape(_assumed(results))}</p>"
+
+
+def _assumed(results: Results) -> str:
+    return (
+        "p is that of the classical test. The verdict on linearity allows for unequal variances. "
+    ) + (
+        "Those on linearity, variance and normality allow for as much dependence among rows as "
+        "the fit's standard errors show."
+        if allows_dependence(results._fit)
+        else "Like the fit's standard errors, the verdicts take rows to be independent."
+    )
 
 
 def influence_table(results: Results) -> Table:
@@ -52,8 +91,9 @@ def influence_table(results: Results) -> Table:
         ("Influential row", "Cook's distance", "Leverage", "Standardized", "Residual", "")
     ]
     for each in results.influential.to_pylist():
-        file, row, *figures = each.values()
-        rows.append((f"{row:,}", *(number(figure, 3) for figure in figures), file or ""))
+        file, row, *figures, term = each.values()
+        remark = ", ".join(filter(None, [term and f"sets {term}", file]))
+        rows.append((f"{row:,}", *(number(figure, 3) for figure in figures), remark))
     return rows
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.interpolate import CubicSpline
 
@@ -82,21 +81,13 @@ def autocorrelations(axes: Axes, results: Results) -> None:
 def leverage(axes: Axes, results: Results) -> None:
     cloud, top = results._pictures.leverage, results.influential.to_pydict()
     axes.set_xscale("log", nonpositive="mask")
-    axes.margins(0.08, 0.14)  # room for the row numbers
+    axes.margins(0.08)
     drawing.draw_cloud(axes, cloud, lambda logs: 10**logs)
-    named = list(zip(top["row"], top["leverage"], top["standardized"], strict=True))[:_NAMED_ROWS]
-    for rank, (row, h, z) in enumerate(named):
-        axes.scatter(h, z, s=42, facecolor="none", edgecolor=ACCENT)
-        axes.annotate(
-            f"{row:,}",
-            (h, z),
-            (-6, (3, -3, -10)[rank]),
-            textcoords="offset points",
-            ha="right",
-            size=7.5,
-            color=ACCENT,
-            path_effects=[withStroke(linewidth=2, foreground="white")],
-        )
+    rows = zip(top["row"], top["leverage"], top["standardized"], strict=True)
+    # Every row of leverage 1 is at the same place, so one stands for all.
+    named = [(f"{row:,}", h, z) for k, (row, h, z) in enumerate(rows) if h < 1 or not k]
+    del named[_NAMED_ROWS:]
+    drawing.draw_points(axes, *np.reshape([each[1:] for each in named], (-1, 2)).T)
     extreme = max((abs(z) for *_, z in named), default=0.0)
     drawing.compress_beyond(axes, np.abs(cloud.y).max(), extreme)
     axes.axhline(0, **GUIDE)
@@ -106,7 +97,9 @@ def leverage(axes: Axes, results: Results) -> None:
         z = (1 - h) * np.sqrt(distance * results._fit._solution.rank / h)
         axes.plot(h, z, h, -z, color=GREY, linewidth=0.8, linestyle=":")
     axes.set(xlim=(low, high), ylim=heights)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 60 * low else (1,)))
+    drawing.name_points(axes, named)
+    subs = (1, 2, 5) if high < 60 * low else (1,)
+    axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     label(axes, "Residuals against leverage", "Leverage", _RESIDUAL)
@@ -139,8 +132,10 @@ def fitted_curve(axes: Axes, scatter: Scatter) -> None:
         band.set_label("95% confidence")
         for sign, name in ((1, "95% prediction"), (-1, None)) if scatter.predicts else ():
             axes.plot(x, fitted + sign * new, "--", color=ACCENT, linewidth=0.9, label=name)
-    rising = len(x) and fitted[-1] >= fitted[0]
-    axes.legend(loc="upper left" if rising else "lower left", fontsize=7.5, frameon=False)
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, high + (high - low) / 8)  # room for the legend
+    spacing = {"columnspacing": 1, "handlelength": 1.4, "borderaxespad": 0}
+    axes.legend(loc="upper left", ncols=3, fontsize=7.5, frameon=False, **spacing)
     label(axes, f"{scatter.response} against {view.name}", x_name, y_name)
 
 

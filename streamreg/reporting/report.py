@@ -8,7 +8,6 @@ from html import escape
 from matplotlib.figure import Figure
 
 from streamreg import __version__
-from streamreg.diagnostics.findings import Verdict
 from streamreg.diagnostics.results import Results
 from streamreg.reporting import figures, findings
 from streamreg.reporting.summary import summarize
@@ -42,21 +41,20 @@ tbody th, tr > :first-child, .numbers td:last-child, .coefficients td:last-child
   background: #e5e7eb }
 .fine { background: #dcf3e3; color: #14602e }
 .minor { background: #fdf0c8; color: #73510a }
+.inconclusive { background: #e4e0f7; color: #43338c }
 .matters { background: #fde0d5; color: #a3310a }
 """
 
 
 def page(results: Results) -> str:
     fit, title = results._fit, escape(findings.model_title(results))
-    serious = [each.topic.lower() for each in results.findings if each.verdict is Verdict.MATTERS]
-    outcome = f"Needs attention: {', '.join(serious)}." if serious else "No check found a problem."
     sections = {
         "Findings": findings.findings_html(results.findings),
         "Fitted curve": _curve(results),
         "Residuals": _residuals(results),
         "Residuals by predictor": _predictors(results),
         "Fit": summarize(fit).html,
-        "Tests": findings.table_html(findings.test_table(results)),
+        "Tests": findings.tests_html(results),
         "Most influential rows": findings.table_html(findings.influence_table(results)),
         "Largest variance inflation factors": findings.table_html(
             findings.inflation_table(results)
@@ -70,7 +68,7 @@ def page(results: Results) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{title}</title><style>{_STYLE}</style></head>
-<body><h1>{title}</h1><p>{fit.nobs:,} observations. {outcome}</p>
+<body><h1>{title}</h1><p>{fit.nobs:,} observations. {findings.headline(results)}</p>
 {body}
 <footer>Made by streamreg {__version__}.</footer></body></html>
 """
@@ -85,7 +83,7 @@ def _residuals(results: Results) -> str:
     dense = isinstance(results._pictures.fitted.cloud, Grid)
     shading = "Darker cells hold more rows, on a logarithmic scale. " * dense
     return (
-        f"<p>{shading}Where the model suits the data, the orange means are level and the normal "
+        f"<p>{shading}Where the model suits the data, the orange lines are level and the normal "
         "plot follows its line. Circles mark the most influential rows, and dotted curves, if in "
         "view, are Cook's distances of 0.5 and 1.</p>"
     ) + _image(figures.arrange(figures.check_panels(results)), "Six plots of the residuals")
@@ -94,7 +92,7 @@ def _residuals(results: Results) -> str:
 def _predictors(results: Results) -> str:
     if not (drawn := figures.predictor_panels(results)):
         return ""
-    shown, count = len(results._pictures.predictors), len(results._pictures.bends)
+    shown, count = len(results._pictures.predictors), results._pictures.predictor_count
     choice = f"<p>The {shown} of {count:,} numeric predictors whose mean residual strays most.</p>"
     return choice * (shown < count) + _image(figures.arrange(drawn), "Residuals by predictor")
 

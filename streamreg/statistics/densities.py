@@ -17,14 +17,14 @@ from streamreg.kernels.compile import Floats, Integers
 
 MOST_POINTS = 2_000
 _FINEST = -1000
+_TREND_POINTS = 128
 
 
 class Trend(NamedTuple):
-    """The mean of y in groups of rows with neighbouring x."""
+    """The local mean of y."""
 
     x: Floats
     mean: Floats
-    sizes: Floats
 
 
 @dataclass(frozen=True)
@@ -143,21 +143,31 @@ def _fit_bins(ranges: Floats, bins: int) -> tuple[Integers, Integers]:
 
 
 def _points(x: Floats, y: Floats, copies: Floats) -> Points:
-    distinct, which = np.unique(x, return_inverse=True)
+    shown = np.isfinite(x)  # A leverage of 0 has no logarithm.
+    x, y, copies = x[shown], y[shown], copies[shown]
+    # Fitted values that should be equal differ by rounding.
+    places = np.round(x / (np.abs(x).max(initial=0) or 1.0), 11)
+    _, firsts, which = np.unique(places, return_index=True, return_inverse=True)
     counts, sums = (np.bincount(which, each).astype(float) for each in (copies, copies * y))
-    return Points(x, y, _trend(distinct, counts, sums))
+    return Points(x, y, _trend(x[firsts], counts, sums))
 
 
 def _trend(x: Floats, counts: Floats, sums: Floats) -> Trend:
-    """Join neighbours into groups of at least 2√n observations, so that the means are steady."""
-    ends, total = np.cumsum(counts), counts.sum()
-    if not total:
-        return Trend(x[:0], x[:0], x[:0])
-    size = min(2 * np.sqrt(total), total / 5)
-    firsts: list[int] = []
-    taken = 0.0
-    while not firsts or total - taken >= size:
-        firsts.append(int(np.searchsorted(ends, taken, side="right")))
-        taken = ends[min(np.searchsorted(ends, taken + size), len(ends) - 1)]
-    moments, counts, sums = np.add.reduceat([x * counts, counts, sums], firsts, axis=1)
-    return Trend(moments / counts, sums / counts, counts)
+    """Loess of degree 1 on sorted x, over a share of the rows that shrinks as they grow."""
+    x, counts, sums = (each[counts > 0] for each in (x, counts, sums))
+    if len(x) < 4:
+        return Trend(x, sums / counts)
+    at = x[np.unique(np.linspace(0, len(x) - 1, _TREND_POINTS).round().astype(np.int64))]
+    offsets, total = (x - at[:, None]) / np.ptp(x), counts.sum()
+    order = np.argsort(np.abs(offsets), axis=1)
+    # The furthest neighbour has no weight, so a line needs two that are nearer.
+    reach = (np.cumsum(counts[order], axis=1) < min(2 * total**0.73, total)).sum(axis=1).clip(2)
+    rows = np.arange(len(at))
+    radii = np.abs(offsets[rows, order[rows, reach]])[:, None]
+    offsets = np.clip(offsets / np.maximum(radii, 1e-300), -1, 1)
+    weights = (1 - np.abs(offsets) ** 3) ** 3
+    size = weights @ counts
+    centre = (weights * offsets) @ counts / size
+    offsets -= centre[:, None]
+    slope = (weights * offsets) @ sums / ((weights * offsets**2) @ counts + 1e-9 * size)
+    return Trend(at, weights @ sums / size - slope * centre)

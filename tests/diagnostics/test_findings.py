@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pytest import approx
 from scipy.signal import lfilter
 
 import streamreg as sr
@@ -28,7 +29,7 @@ def broken(topic, rows, strength=1.0):
 TESTED = ["Linearity", "Constant variance", "Normality", "Independence"]
 
 
-@pytest.mark.parametrize("rows", [100, 1500, 200_000])
+@pytest.mark.parametrize("rows", [1500, 200_000])
 def test_clean_data_is_fine(rows):
     assert set(verdicts(broken("", rows)).values()) == {"fine"}
 
@@ -67,9 +68,98 @@ def test_a_perfect_fit_has_nothing_to_test():
     assert found.influential.num_rows == 0
 
 
-def test_rows_of_leverage_one_are_counted(make):
-    data = make(200)
-    data["g"][5] = "d"
-    found = sr.ols("y ~ x + g", data).diagnose()
-    assert "1 row of leverage 1" in found.findings[-1].sentence
-    assert 6 not in found.influential["row"].to_pylist()
+def test_a_row_that_sets_a_slope_heads_the_list(anscombe):
+    found = sr.ols("y ~ x", anscombe[3]).diagnose()
+    first, second, *_ = found.influential.to_pylist()
+    assert (first["row"], first["leverage"], first["sets"]) == (8, 1, "x")
+    assert (second["row"], second["sets"]) == (4, None)
+    assert "row 8 sets the coefficient of x:" in found.findings[-1].sentence
+
+
+def test_lone_levels_do_not_hide_other_rows(make):
+    data = make(2000)
+    data["g"] = [f"lone{row}" if 100 <= row < 300 else g for row, g in enumerate(data["g"])]
+    data["y"][7], data["once"] = 1e3, np.arange(2000) == 1900
+    found = sr.ols("y ~ x + g + once", data).diagnose()
+    assert found.influential["row"].to_pylist()[:4] == [1901, 101, 102, 8]
+    assert found.influential["sets"].to_pylist()[:4] == [
+        "once",
+        "g[T.lone100]",
+        "g[T.lone101]",
+        None,
+    ]
+    assert "200 rows more" in found.findings[-1].sentence
+    assert "Leaving out row 8 " in found.findings[-1].sentence
+
+
+@pytest.mark.parametrize(
+    "number, expected",
+    [(0, []), (1, ["Linearity"]), (2, ["Normality", "Influence"]), (3, ["Influence"])],
+)
+def test_anscombes_quartet(anscombe, number, expected):
+    found = verdicts(anscombe[number], "y ~ x")
+    assert [name for name, verdict in found.items() if verdict == "matters"] == expected
+
+
+def test_a_large_effect_on_few_rows_is_inconclusive(anscombe, tmp_path):
+    found = sr.ols("y ~ x", anscombe[0]).diagnose()
+    serial = found.tests["durbin_watson"]
+    assert serial.effect < -0.6 and serial.p > 0.01 and serial.verdict == "inconclusive"
+    found.report(path := tmp_path / "report.html")
+    for text in (path.read_text("utf-8"), found.summary()):
+        assert "Inconclusive: linearity" in text and "No check found" not in text
+
+
+@pytest.mark.parametrize("along", ["x", "z"])
+def test_variance_that_is_large_at_both_ends_matters(along):
+    x, z, e = np.random.default_rng(0).normal(size=(3, 2500))
+    data = {"x": np.r_[x, -x], "z": np.r_[z, -z]}
+    data["y"] = 9 * data["x"] + np.r_[e, -e] * np.sqrt(1 + data[along] ** 2)
+    test = sr.ols("y ~ x + z", data).diagnose().tests["breusch_pagan"]
+    assert test.p > 0.5 and test.verdict == "matters"
+    assert "ends and the middle" in test.sentence
+
+
+def false_curves(columns, **options):
+    """Of 30 straight samples: how many the classical RESET rejects, and how many get `matters`."""
+    fits = (sr.ols("y ~ x", columns(np.random.default_rng(k)), **options) for k in range(30))
+    tests = [fit.diagnose().tests["reset"] for fit in fits]
+    return sum(t.p < 0.01 for t in tests), sum(t.verdict == "matters" for t in tests)
+
+
+def test_unequal_variances_are_no_curve():
+    def columns(random):
+        x = random.lognormal(size=600)
+        return {"x": x, "y": x + x * random.normal(size=600)}
+
+    classical, ours = false_curves(columns)
+    assert classical > 15 and ours <= 1
+
+
+def test_clusters_are_no_curve():
+    def columns(random):
+        firm = random.integers(0, 60, 1500)
+        x, shock = random.uniform(size=(2, 60))[:, firm]
+        return {"firm": firm, "x": x, "y": x + shock + 0.1 * random.normal(size=1500)}
+
+    classical, ours = false_curves(columns, vcov=sr.Cluster("firm"))
+    assert classical > 15 and ours <= 1
+
+
+def test_small_groups_in_order_are_no_autocorrelation():
+    data = {"g": np.arange(1000) // 5, "y": np.random.default_rng(0).normal(size=1000)}
+    serial = sr.ols("y ~ C(g)", data).diagnose().tests["durbin_watson"]
+    assert serial.effect < -0.1 and serial.verdict == "fine"
+
+
+def test_verdicts_do_not_depend_on_units_origins_or_batches(cut):
+    random = np.random.default_rng(0)
+    x, z, e = random.lognormal(size=9000), *random.normal(size=(2, 9000))
+    data = {"x": x, "z": z, "y": 30 * x + 0.2 * z**2 + e * np.sqrt(1 + z**2)}
+    moved = {"x": 1e5 + 3.7 * x, "z": z * 1e-9 - 1e-7, "y": 0.3 * data["y"] - 77}
+    expected = sr.ols("y ~ x + z", data).diagnose()
+    found = sr.ols("y ~ x + z", cut(moved, [1, 5, 2100, 7000])).diagnose()
+    assert "along z" in expected.tests["reset"].sentence
+    for name, test in expected.tests.items():
+        assert found.tests[name].sentence == test.sentence
+        assert found.tests[name].verdict_p == approx(test.verdict_p, rel=1e-5)

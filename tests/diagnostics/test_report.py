@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from html.parser import HTMLParser
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import statsmodels.formula.api as smf
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import QuadMesh
+from matplotlib.text import Text
 from pytest import approx
 
 import streamreg as sr
@@ -71,6 +74,28 @@ def test_spread_by_level(make, weights):
     z, drawn = fit.residuals()["standardized"], panels(fit.diagnose())["Spread by g"]
     expected = [np.sqrt(np.mean(z[data["g"] == level] ** 2)) for level in "abc"]
     assert drawn.collections[0].get_offsets()[:, 1].tolist() == approx(expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_names_of_rows_at_one_place_do_not_overlap(make, sign):
+    data = make(300)
+    data["x"][200:203], data["y"][200:203] = 3, 20 * sign
+    axes = panels(sr.ols("y ~ x", data).diagnose())["Residuals against leverage"]
+    FigureCanvasAgg(axes.figure).draw()
+    boxes = [Text.get_window_extent(text) for text in axes.texts]
+    assert sorted(text.get_text() for text in axes.texts) == ["201", "202", "203"]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_very_many_rows_are_thinned_only_for_drawing(make, monkeypatch):
+    fit = sr.ols("y ~ x + z", make(9000))
+    expected = fit.diagnose().summary()
+    monkeypatch.setattr("streamreg.diagnostics.survey._MOST_SHADED", 3000)
+    axes = panels(found := fit.diagnose())["Residuals against z"]
+    assert (
+        axes.collections[0].get_array().sum() == 3000 and "1 row in 3" in axes.texts[0].get_text()
+    )
+    assert found.summary() == expected
 
 
 def test_of_many_predictors_the_most_telling_are_drawn():

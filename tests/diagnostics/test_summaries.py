@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from statsmodels.nonparametric.smoothers_lowess import lowess
 
 from streamreg.statistics.densities import Densities
 from streamreg.statistics.distribution import Distribution
@@ -37,7 +38,6 @@ def test_a_grid_is_the_histogram(shift, scale, order):
     kept = slice(-1 if order is np.sort else None)
     assert grid.outside == ROWS - len(x[kept]) and min(grid.counts.shape) > 60
     assert np.array_equal(grid.counts, np.histogram2d(x[kept], y[kept], (grid.x, grid.y))[0])
-    assert grid.trend.mean @ grid.trend.sizes == approx(y[kept].sum())
 
 
 @pytest.mark.parametrize("row", [0, 2601, 5000, ROWS - 1])
@@ -51,6 +51,15 @@ def test_an_outlier_does_not_stretch_a_grid(row):
 def test_a_rare_indicator_is_not_an_outlier():
     x = (np.arange(ROWS) % 400 == 5).astype(float)
     assert grid_of(x, np.zeros(ROWS)).counts[-1].sum() == x.sum()
+
+
+@pytest.mark.parametrize("rows, neighbours", [(11, 11), (100, 58)])
+def test_the_line_is_loess(rows, neighbours):
+    x, y = np.random.default_rng(0).normal(size=(2, rows))
+    points = Densities([0])
+    points.update(x[None], y, np.ones(rows))
+    expected = lowess(y, x, (neighbours + 0.01) / rows if neighbours < rows else 1, it=0)
+    assert np.column_stack(points.clouds()[0].trend) == approx(expected, abs=1e-6)
 
 
 def test_quantiles_are_within_the_stated_error_and_the_tails_exact():

@@ -37,6 +37,28 @@ def test_equals_lmtest_on_the_cars_data():
     assert (tests["reset"].df, tests["breusch_pagan"].df) == ((2, 16), 1)
 
 
+# The expected values of both are from dwtest(m, alternative = "two.sided").
+@pytest.mark.parametrize(
+    "number, p", [(0, 0.024098714711), (1, 0.74017034826), (2, 0.79685458138), (3, 0.57842819507)]
+)
+def test_durbin_watson_is_exact_on_few_rows(anscombe, cut, number, p):
+    found = sr.ols("y ~ x", cut(anscombe[number], [1, 4])).diagnose()
+    assert found.tests["durbin_watson"].p == approx(p)
+
+
+@pytest.mark.parametrize(
+    "formula, rows, p, tolerance",
+    [
+        ("I(sin(i**2) + sin(i) / 2) ~ i + C((i - 1) // 8)", 80, 0.12881729859, 1e-6),
+        ("sin(i**2) ~ C((i - 1) // 5)", 1000, 0.011360417576, 0.03),
+        ("I(sin(i**2) + sin(i / 9) / 4) ~ i", 1000, 0.23887821357, 0.001),
+    ],
+)
+def test_durbin_watson_allows_for_the_design(formula, rows, p, tolerance):
+    found = sr.ols(formula, {"i": np.arange(1, rows + 1)}).diagnose()
+    assert found.tests["durbin_watson"].p == approx(p, abs=tolerance)
+
+
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize(
     "formula", ["y ~ x + z", "y ~ x * g + z", "y ~ 0 + x + z", "y ~ 0 + g + x", "y ~ x + I(x**2)"]
