@@ -13,9 +13,11 @@ from streamreg.kernels.compile import Floats
 from streamreg.reporting import drawing
 from streamreg.reporting.drawing import ACCENT, GREY, GUIDE, INK, PALE, label
 from streamreg.reporting.plain import shortened
+from streamreg.statistics.densities import Grid
 
 _RESIDUAL = "Standardized residual"
 _NAMED_ROWS, _NAMED_LEVELS = 3, 24
+_HAIRLINE = 0.02  # decades; wild values leave the other rows so little range of leverage
 
 
 def against_fitted(axes: Axes, results: Results) -> None:
@@ -83,6 +85,8 @@ def leverage(axes: Axes, results: Results) -> None:
     axes.set_xscale("log", nonpositive="mask")
     axes.margins(0.08)
     drawing.draw_cloud(axes, cloud, lambda logs: 10**logs)
+    if isinstance(cloud, Grid) and np.ptp(cloud.x) < _HAIRLINE:
+        axes.vlines(10 ** cloud.x.mean(), cloud.y[0], cloud.y[-1], color=INK, linewidth=3)
     rows = zip(top["row"], top["leverage"], top["standardized"], strict=True)
     # Every row of leverage 1 is at the same place, so one stands for all.
     named = [(f"{row:,}", h, z) for k, (row, h, z) in enumerate(rows) if h < 1 or not k]
