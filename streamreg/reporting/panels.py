@@ -84,6 +84,9 @@ def leverage(axes: Axes, results: Results) -> None:
     cloud, top = results._pictures.leverage, results.influential.to_pydict()
     axes.set_xscale("log", nonpositive="mask")
     axes.margins(0.08)
+    if top["leverage"] and (least := min(top["leverage"])) > 0:
+        # Leverages that are equal but for rounding would leave the axis no width.
+        axes.update_datalim([(least / 1.1, 0), (least * 1.1, 0)])
     drawing.draw_cloud(axes, cloud, lambda logs: 10**logs)
     if isinstance(cloud, Grid) and np.ptp(cloud.x) < _HAIRLINE:
         axes.vlines(10 ** cloud.x.mean(), cloud.y[0], cloud.y[-1], color=INK, linewidth=3)
@@ -93,7 +96,7 @@ def leverage(axes: Axes, results: Results) -> None:
     del named[_NAMED_ROWS:]
     drawing.draw_points(axes, *np.reshape([each[1:] for each in named], (-1, 2)).T)
     extreme = max((abs(z) for *_, z in named), default=0.0)
-    drawing.compress_beyond(axes, np.abs(cloud.y).max(), extreme)
+    drawing.compress_beyond(axes, np.abs(cloud.y).max(initial=0), extreme)
     axes.axhline(0, **GUIDE)
     (low, high), heights = axes.get_xlim(), axes.get_ylim()
     h = np.geomspace(min(low, 0.5), min(high, 0.999), 100)
