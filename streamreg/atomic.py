@@ -22,7 +22,7 @@ _CLAIM = re.compile(r"\..*\.[0-9a-f]{8}\.[0-9a-f]{32}\.claim", re.DOTALL)
 def local_path(path: PathLike, argument: str = "path") -> Path:
     """Absolute, with links resolved so that a write goes where the link points."""
     if not isinstance(path, str | os.PathLike) or not isinstance(os.fspath(path), str):
-        raise OutputError(f"{argument} must be a str or a Path, not a {type(path).__name__}.")
+        raise OutputError(f"{argument} must be a str or a Path, not {type(path).__name__}.")
     if "://" in os.fspath(path):
         raise OutputError("Only data is read through URIs. States and results need a local path.")
     try:

@@ -1,62 +1,89 @@
-"""The parts that Databricks never committed, or has overwritten and not yet deleted.
+"""The parts that Spark never committed, or has overwritten and not yet deleted.
 
-A job puts its id in the names of its parts. It leaves `_started_<id>` in their folder, and when it
-succeeds `_committed_<id>`, with the names that it added and removed. A vacuum deletes both markers.
+A Databricks job puts its id in the names of its parts. It leaves `_started_<id>` in their folder,
+and when it succeeds `_committed_<id>`, with the names that it added and removed. A vacuum deletes
+both markers. A streaming query lists the parts of each finished batch in `_spark_metadata`.
 """
 
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 
 from streamreg.errors import DataError
 from streamreg.sources.datafile import DataFile, Store
 
-_JOB = re.compile("-tid-([0-9]+)-")
+_PART = re.compile(r"part-[0-9]+-(?:tid-([0-9]+)-|[0-9a-f]{8}-[0-9a-f]{4}-)")
+_KEY_FOLDERS = re.compile(r"(?:/[^/]+=[^/]*)*\Z")
+_BATCH = re.compile(r"([0-9]+)(\.compact)?")
 
 
-def uncommitted(files: Iterable[DataFile]) -> set[str]:
+def uncommitted(files: list[DataFile]) -> set[str]:
     """The paths of those of `files` that are not part of the data."""
-    files = list(files)
-    folders = {os.path.dirname(f.path): f.store for f in files if _JOB.search(f.path)}
-    if not folders:
-        return set()
-    logs = {folder: _Log(folder, store) for folder, store in folders.items()}
-    places = ((file.path, *os.path.split(file.path)) for file in files)
-    return {path for path, folder, name in places if folder in logs and logs[folder].rejects(name)}
+    store = files[0].store if files else None  # They come from one listing.
+    by_folder: dict[str, list[str]] = {}
+    if any(_PART.search(file.path) for file in files):
+        for file in files:
+            by_folder.setdefault(os.path.dirname(file.path), []).append(file.path)
+    streamed = cache(lambda root: _streamed(f"{root}/_spark_metadata", store))
+    rejected = set()
+    for folder, paths in by_folder.items():
+        names = {os.path.basename(path): path for path in paths}
+        parts = {name: part[1] for name in names if (part := _PART.match(name))}
+        if any(parts.values()):
+            jobs, added, removed = _markers(folder, store)
+            failed = {name for name, job in parts.items() if job in jobs} - added
+            rejected |= {names[name] for name in failed | (removed & names.keys())}
+        elif parts and (logged := streamed(_KEY_FOLDERS.sub("", folder, count=1))) is not None:
+            rejected |= {names[name] for name in parts.keys() - logged}
+    return rejected
 
 
-class _Log:
-    def __init__(self, folder: str, store: Store | None) -> None:
-        if store:
-            infos = store.files_in(folder.removeprefix(store.prefix), recursive=False)
-            names = [info.base_name for info in infos]
-        else:
-            names = os.listdir(folder)
-        self._jobs: set[str] = set()
-        self._added: set[str] = set()
-        self._removed: set[str] = set()
-        for name in names:
-            if name.startswith(("_started_", "_committed_")):
-                self._jobs.add(name.rpartition("_")[2])
-            if name.startswith("_committed_"):
-                self._read(DataFile(f"{folder}/{name}", 0, 0, store=store))
+def _markers(folder: str, store: Store | None) -> tuple[set[str], set[str], set[str]]:
+    """The jobs that left a marker, and the names that they added and removed."""
+    jobs, added, removed = set(), set(), set()
+    for name in _names(folder, store):
+        if name.startswith(("_started_", "_committed_")):
+            jobs.add(name.rpartition("_")[2])
+        if name.startswith("_committed_"):
+            with _log(folder, name, store) as text:
+                changes = json.loads(text)
+                added.update(changes["added"])
+                removed.update(changes["removed"])
+    return jobs, added, removed
 
-    def _read(self, marker: DataFile) -> None:
-        with marker.open() as stream:
-            text = stream.read()
-        try:
-            changes = json.loads(text)
-            self._added.update(changes["added"])
-            self._removed.update(changes["removed"])
-        except (ValueError, LookupError, TypeError):
-            raise DataError(
-                f"Cannot tell from {marker.path} which parts were committed. "
-                "If a job is still writing there, wait for it."
-            ) from None
 
-    def rejects(self, name: str) -> bool:
-        job = _JOB.search(name)
-        return name in self._removed or bool(
-            job and job[1] in self._jobs and name not in self._added
-        )
+def _streamed(folder: str, store: Store | None) -> set[str] | None:
+    """The names that a streaming query has committed, or None if there is no such query."""
+    batches = []
+    with suppress(OSError):  # A reader may have no right to the folders above its own.
+        batches = list(filter(None, map(_BATCH.fullmatch, _names(folder, store))))
+    committed: set[str] = set()
+    for batch in sorted(batches, key=lambda batch: -int(batch[1])):
+        with _log(folder, batch[0], store) as text:
+            entries = map(json.loads, text.splitlines()[1:])  # after the version
+            committed.update(entry["path"].rpartition("/")[2] for entry in entries)
+        if batch[2]:  # It holds all those before it.
+            break
+    return committed if batches else None
+
+
+def _names(folder: str, store: Store | None) -> Iterable[str]:
+    if store is None:
+        return os.listdir(folder)
+    return [i.base_name for i in store.files_in(folder.removeprefix(store.prefix), recursive=False)]
+
+
+@contextmanager
+def _log(folder: str, name: str, store: Store | None) -> Iterator[bytes]:
+    with DataFile(f"{folder}/{name}", 0, 0, store=store).open() as stream:
+        text = stream.read()
+    try:
+        yield text
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise DataError(
+            f"Cannot tell from {folder}/{name} which parts were committed. "
+            "If a job is still writing there, wait for it."
+        ) from None

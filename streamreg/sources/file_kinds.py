@@ -48,7 +48,7 @@ _BY_START = (
     (re.compile(rb"ORC[^\0]*\0"), Kind.ORC),
     (re.compile(rb"(\xef\xbb\xbf)?\{.*\}\s*\n\{"), Kind.JSON),
 )
-_HEAD_BYTES = 64 << 10
+_HEAD_BYTES = 8 << 10
 _CODEC = re.compile(r"(?i)(\.(gz|gzip|bz2|xz|zst|zstd|lz4|snappy|zip))+\Z")
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)(?:[-._][0-9][-._0-9t]*)?\Z")  # as in log.csv.1
 _NOT_DATA = re.compile("md|rst|html|xml|svg|py|r|sh|sql|do|ipynb|ya?ml|toml|ini|crc|md5|sha[0-9]+")

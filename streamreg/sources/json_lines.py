@@ -167,7 +167,8 @@ def _fields(rows: list[dict[str, Any]]) -> list[pa.Field]:
     for row in rows:
         for key, value in row.items():
             columns.setdefault(key, []).extend(() if value is None else (value,))
-    return [pa.field(key, _type_of(values)) for key, values in columns.items()]
+    # JSON can spell half a character, which Arrow cannot hold.
+    return [pa.field(k.encode(errors="replace"), _type_of(values)) for k, values in columns.items()]
 
 
 def _type_of(values: list[Any]) -> pa.DataType:

@@ -74,7 +74,7 @@ class Finder:
             path = Store.of(path)[1]
         with reading(public(path)):
             found = list(self._remote(path) if is_uri(path) else self._local(path))
-            withdrawn = uncommitted(entry.file for entry in found)
+            withdrawn = uncommitted([entry.file for entry in found])
         if withdrawn and not found[0].depth:
             raise DataError(f"{public(path)} was overwritten or never committed. Pass its folder.")
         self.withdrawn |= withdrawn

@@ -149,6 +149,8 @@ def _check_like(saved: Any, empty: Any, name: str) -> None:
             _check_like(each, blank, name)
     elif isinstance(empty, np.ndarray):
         _check_array(saved, empty.shape, name, empty.dtype.type, np.isfinite(empty).all())
+    elif isinstance(empty, bool):
+        require(isinstance(saved, bool), name)
     elif isinstance(empty, int | float):
         require(isinstance(saved, int | float) and abs(saved) < 2.0**1023, name)
 

@@ -5,6 +5,8 @@ import datetime as dt
 import gzip
 import json
 import os
+import random
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -70,6 +72,16 @@ def test_only_the_parts_that_databricks_committed(save, tmp_path):
     assert read(tmp_path, "x") == read(tmp_path / "*.parquet", "x") == {"x": [1, 4]}
     with pytest.raises(DataError, match="never committed"):
         open_source(tmp_path / names[3])
+
+
+def test_only_the_parts_that_a_streaming_query_committed(save, tmp_path):
+    names = [f"part-00000-{x:08x}-aaaa-bbbb.c000.parquet" for x in range(3)]
+    paths = [write(tmp_path / "k=1" / name, x=[x]) for x, name in enumerate(names)]
+    assert read(tmp_path, "x") == {"x": [0, 1, 2]}
+    (tmp_path / "_spark_metadata").mkdir()
+    for batch, path in {"9.compact": paths[0], "10": paths[2]}.items():
+        save("v1\n" + lines([{"path": path.as_uri(), "action": "add"}]), f"_spark_metadata/{batch}")
+    assert read(tmp_path, "x") == read(tmp_path / "k=1", "x") == {"x": [0, 2]}
 
 
 @pytest.mark.parametrize("folder", [".hoodie", "delta_0000001_0000001_0000"])
@@ -199,3 +211,15 @@ def test_json_that_is_not_rows(save, any_size, bad, before):
     path = save(lines([{"x": 1}] * before) + bad, "a.jsonl")
     with pytest.raises(DataError, match=r"a\.jsonl"):
         read(path, "x")
+
+
+def test_only_our_errors_come_of_damaged_json(save):
+    rng = random.Random(0)
+    rows = [{"y": n % 3, "x": n / 2, "s": {"g": "ab"[n % 2]}, "t": "2024-01-02"} for n in range(5)]
+    pieces = [*'{}[]",:\n\0é.', "", "null", "NaN", "1e999", "9" * 30, "\\ud800", "\\u0000"]
+    for _ in range(200):
+        text = lines(rows)
+        at = rng.randrange(len(text))
+        path = save(text[:at] + rng.choice(pieces) + text[at + rng.randrange(3) :], "a.jsonl")
+        with suppress(sr.StreamregError):
+            sr.ols(rng.choice(["y ~ .", "y ~ x + s.g"]), path)
