@@ -22,18 +22,18 @@ if TYPE_CHECKING:
     from streamreg.api.penalized import PenalizedFit, PenaltyPath
     from streamreg.api.rows import Rows
     from streamreg.api.window import Window
-    from streamreg.inference.vcov import Cluster, NeweyWest
+    from streamreg.covariance import Cluster, NeweyWest
     from streamreg.sources import csv
 
 # Each name is imported on first use, so that importing the package loads no compiler.
 _HOMES = {
     "Accumulator": "api.accumulator",
-    "Cluster": "inference.vcov",
+    "Cluster": "covariance",
     "CrossValidation": "api.cross_validation",
     "Diagnostics": "api.diagnostics",
     "Fit": "api.fit",
     "GroupFits": "api.by_group",
-    "NeweyWest": "inference.vcov",
+    "NeweyWest": "covariance",
     "PenalizedFit": "api.penalized",
     "PenaltyPath": "api.penalized",
     "Rows": "api.rows",

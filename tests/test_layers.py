@@ -14,7 +14,7 @@ LAYERS = [
     "cli sklearn",
     "api",
     "reporting",
-    "inference diagnostics",
+    "inference diagnostics covariance",
     "execution",
     "statistics",
     "design",
@@ -24,7 +24,7 @@ LAYERS = [
     "errors",
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts.split()}
-SIDEWAYS = {("diagnostics", "inference")}
+SIDEWAYS = {("diagnostics", "inference"), ("covariance", "inference"), ("inference", "covariance")}
 HEAVY = {"numpy", "scipy", "pyarrow", "numba", "pandas", "tqdm", "filelock", "dask", "matplotlib"}
 
 

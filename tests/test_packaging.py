@@ -18,7 +18,7 @@ SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 PROJECT = SETTINGS["project"]
 OURS = {"streamreg", "data_gen", "benchmarks", "tests"}
 # Each is pinned by a declared package, which brings it along.
-BROUGHT = {"llvmlite", "distributed"}
+BROUGHT = {"llvmlite", "distributed", "fsspec"}
 # Imported only to read a frame that the caller made with it.
 CALLERS_OWN = {"pandas", "polars"}
 

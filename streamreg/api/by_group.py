@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamreg.api.writing import require_not_input, write_file
 from streamreg.atomic import PathLike
+from streamreg.covariance import Vcov, covariance_of
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
 from streamreg.design.spec import RowRules, Spec
@@ -19,7 +20,6 @@ from streamreg.execution.runner import Runner
 from streamreg.formula import Category, Factor, Model, parse
 from streamreg.inference.by_group import tidy_by_group
 from streamreg.inference.support import require_plain
-from streamreg.inference.vcov import Vcov, checked
 from streamreg.reporting.plain import aligned, cell, json_rows
 from streamreg.sources import FileSource, Source, open_source
 from streamreg.statistics.by_group import GroupMoments
@@ -47,7 +47,7 @@ def ols_by(
     """
     parsed = parse(formula)
     rules = replace(RowRules.parse(weights, freq_weights, where), ids=_names(by))
-    _require_supported(parsed.outline, checked(vcov))
+    _require_supported(parsed.outline, vcov)
     runner, source = Runner(threads, executor, progress), open_source(data)
     spec = Spec.bind(parsed, rules, source)
     _refuse_categories(f for f in spec.model.factors if f in spec.categorical)
@@ -112,7 +112,7 @@ def _names(by: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _require_supported(model: Model, vcov: Vcov) -> None:
-    if vcov != "classical":
+    if covariance_of(vcov).reads_rows:
         raise ModelError(f"By-group fits have classical errors only, not vcov={vcov!r}.")
     require_plain(model, "A by-group fit")
     if model.pending:

@@ -12,7 +12,6 @@ from streamreg.errors import DataError
 from streamreg.execution.reducer import Together
 from streamreg.execution.runner import Runner
 from streamreg.formula import ColumnSummary, Factor, Model, Pending
-from streamreg.inference.estimates import Covariance, Estimates
 from streamreg.inference.solution import Problem
 from streamreg.sources import Request, Source
 from streamreg.statistics.moments import Moments
@@ -35,7 +34,7 @@ def with_constants(spec: Spec, source: Source, runner: Runner) -> Spec:
         for need in pending:
             factor = Factor(str(need.expression), need.expression)
             kind = kind_of(result_type(need.expression, schema), factor.name)
-            alone = Spec(Model(factor, True, ()), rules, ((factor.name, kind),))
+            alone = Spec(Model(factor, True, ()), rules, ((factor.name, kind),), spec.zones)
             encoders.append(Encoder(layout_of(alone)))
         uses = spec.request.columns
         columns = {name: uses[name] for each in encoders for name in each.request.columns}
@@ -53,7 +52,7 @@ def _summary(
     need: Pending, moments: Moments, source: Source, request: Request, runner: Runner
 ) -> ColumnSummary:
     problem = Problem(moments.layout.spec.model, moments)
-    mean = Estimates(problem, problem.solve(), Covariance())
+    mean = problem.solve()
     least, greatest = moments.extent[:, 1].tolist()
     places = [(mean.nobs - 1) * probability for probability in need.probabilities]
     quantiles = []

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streamreg.api.passes import pose, robust_covariance
+from streamreg.api.passes import pose
 from streamreg.api.rows import Rows, kept_schema
+from streamreg.covariance import Vcov, covariance_of
+from streamreg.covariance.estimation import MissingIds, estimate
 from streamreg.errors import DataError, ModelError
 from streamreg.execution.runner import Runner
 from streamreg.inference import anova, association, hypotheses, instrument_tests, row_results
-from streamreg.inference.clusters import MissingIds
-from streamreg.inference.estimates import Coefficient, Covariance, Estimates
+from streamreg.inference.estimates import Coefficient, Estimates
 from streamreg.inference.fixed_effects import estimated_effects
 from streamreg.inference.hypotheses import TestResult
 from streamreg.inference.solution import Problem
-from streamreg.inference.support import require_plain, require_supported
+from streamreg.inference.support import require_plain
 from streamreg.inference.tables import table_of
-from streamreg.inference.vcov import Vcov, checked
 from streamreg.kernels.compile import Floats
 from streamreg.reporting.plain import json_rows, strict
 from streamreg.reporting.summary import Summary, summarize
@@ -51,7 +52,7 @@ class Fit(Estimates):
 
     @classmethod
     def of(cls, problem: Problem, source: Source | None, runner: Runner) -> Fit:
-        return cls(problem, problem.solve(), Covariance(), source, runner)
+        return cls(problem.solve(), (), source, runner)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Text that also shows as a table in a notebook."""
@@ -75,9 +76,9 @@ class Fit(Estimates):
         if self._problem.absorbed:
             scalars |= {name: strict(getattr(self, name)) for name in _WITH_EFFECTS}
         if self._problem.model.instruments:
-            tests = [*self.first_stage.values(), self.wu_hausman, self.sargan]
             scalars["instrument_tests"] = [
-                {key: strict(value) for key, value in vars(test).items()} for test in tests if test
+                {key: strict(value) for key, value in vars(test).items()}
+                for test in self._instrument_tests
             ]
         return {**scalars, "coefficients": json_rows(self.tidy())}
 
@@ -91,7 +92,11 @@ class Fit(Estimates):
 
     def anova(self, *others: Fit, type: int | str = 1) -> pa.Table:
         """Sums of squares by term, of type 1 (sequential) or 2; or between this and nested fits."""
-        return anova.between([self, *others]) if others else anova.by_term(self, type)
+        return (
+            anova.between([self, *others])
+            if others
+            else anova.by_term(self._solution, self._sandwich, type)
+        )
 
     def vif(self) -> pa.Table:
         """The variance inflation factor of each column."""
@@ -114,17 +119,40 @@ class Fit(Estimates):
     @property
     def first_stage(self) -> dict[str, TestResult]:
         """By endogenous term, the F-test that the excluded instruments do not move it."""
-        return instrument_tests.first_stage(self)
+        tests = self._instrument_tests
+        return dict(zip(self._endogenous, tests, strict=False))
 
     @property
     def sargan(self) -> TestResult | None:
-        """The test that the instruments agree, or None if there are only just enough."""
-        return instrument_tests.sargan(self)
+        """The test that the instruments agree, or None if there are only just enough.
+
+        With robust errors it is Hansen's J.
+        """
+        return next(iter(self._instrument_tests[len(self._endogenous) + 1 :]), None)
 
     @property
     def wu_hausman(self) -> TestResult:
         """The test that the endogenous terms needed no instruments."""
-        return instrument_tests.wu_hausman(self)
+        return self._instrument_tests[len(self._endogenous)]
+
+    @property
+    def _endogenous(self) -> list[str]:
+        model, columns = self._problem.model, self._solution.columns
+        return [
+            n for n, t in zip(columns.names, columns.terms, strict=True) if t in model.endogenous
+        ]
+
+    @cached_property
+    def _instrument_tests(self) -> list[TestResult]:
+        if not self._problem.model.instruments:
+            raise ModelError(f"{self.formula} has no instruments, as 'y ~ x | price ~ cost' has.")
+        names = [*(f"First-stage F of {name}" for name in self._endogenous), "Wu-Hausman"]
+        tests = []
+        for index, each in enumerate(instrument_tests.auxiliary_regressions(self._solution)):
+            sandwich = self._sandwich_of(each.solution, 1 + index)
+            is_f = index < len(names)
+            tests.append(each.f_test(names[index], sandwich) if is_f else each.j_test(sandwich))
+        return tests
 
     def residuals(
         self, data: Any = None, columns: Iterable[str] | None = None, keep: Iterable[str] = ()
@@ -173,20 +201,23 @@ class Fit(Estimates):
     def with_vcov(self, vcov: Vcov, data: Any = None) -> Fit:
         """The same fit with other standard errors.
 
-        If some rows have no cluster id, the model is fitted again without them.
+        If some rows have no cluster id or time, the model is fitted again without them.
         """
-        vcov, spec = checked(vcov), self._problem.moments.layout.spec
-        if vcov == "classical" or self.df_resid <= 0:
-            return replace(self, _covariance=Covariance())
-        require_supported(vcov, self._problem.model, spec.rules)
+        covariance, spec = covariance_of(vcov), self._solution.layout.spec
+        if not covariance.reads_rows or self.df_resid <= 0:
+            return replace(self, _robust=())
+        covariance.require_supported(self._problem.model, spec.rules)
         source = self._open(data)
+        others = [each.solution for each in instrument_tests.auxiliary_regressions(self._solution)]
+        if any(each.df_resid <= 0 for each in others):
+            raise ModelError("Robust errors need more rows than there are terms and instruments.")
         try:
-            covariance = robust_covariance(self, vcov, source, self._runner)
-        except MissingIds as missing:
-            problem = pose(spec.requiring(missing.columns), source, self._runner)
+            robust = estimate(covariance, [self._solution, *others], source, self._runner)
+        except MissingIds:
+            problem = pose(spec.requiring(covariance.ids), source, self._runner)
             problem = replace(problem, model=self._problem.model)
-            return Fit.of(problem, source, self._runner).with_vcov(vcov)
-        return replace(self, _covariance=covariance, _source=self._source or source)
+            return Fit.of(problem, source, self._runner).with_vcov(covariance)
+        return replace(self, _robust=robust, _source=self._source or source)
 
     def _open(self, data: Any) -> Source:
         if data is not None:
@@ -207,5 +238,5 @@ class Fit(Estimates):
         # A pickle takes along the names of local files, but never rows or a store's keys.
         source = self._source
         local = isinstance(source, FileSource) and not any(file.store for file in source.files)
-        parts = self._problem, self._solution, self._covariance
+        parts = self._solution, self._robust
         return Fit, (*parts, source if local else None, self._runner)

@@ -7,12 +7,12 @@ from streamreg.api.constants import with_constants
 from streamreg.api.fit import Fit
 from streamreg.api.passes import pose
 from streamreg.atomic import PathLike
+from streamreg.covariance import Vcov, covariance_of
 from streamreg.design.spec import RowRules, Spec
 from streamreg.execution.checkpoint import Checkpoint
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
-from streamreg.inference.support import require_one_pass, require_supported
-from streamreg.inference.vcov import Cluster, Vcov, checked
+from streamreg.inference.support import require_one_pass
 from streamreg.sources import open_source
 from streamreg.sources.streams import already_read
 
@@ -46,22 +46,20 @@ def ols(
         checkpoint: A file that records progress, from which the same call resumes.
         progress: Whether to show a bar. By default long work shows one in a terminal or notebook.
     """
-    parsed, vcov = parse(formula), checked(vcov)
-    rules = RowRules.parse(weights, freq_weights, where)
-    if isinstance(vcov, Cluster):
-        rules = replace(rules, ids=vcov.columns)
+    parsed, covariance = parse(formula), covariance_of(vcov)
+    rules = replace(RowRules.parse(weights, freq_weights, where), ids=covariance.ids)
     outline = parsed.outline
-    require_supported(vcov, outline, rules)
+    covariance.require_supported(outline, rules)
     if checkpoint is not None:
         require_one_pass(outline, "A checkpoint")
     runner, source = Runner(threads, executor, progress), open_source(data)
-    if (vcov != "classical" or len(outline.effects) > 1) and not source.repeatable:
+    if covariance.reads_rows and not source.repeatable:
         raise already_read()
     spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
-    job = [spec.to_dict(), repr(vcov), executor is None] if checkpoint is not None else None
+    job = [spec.to_dict(), repr(covariance), executor is None] if checkpoint is not None else None
     saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
     resumable = replace(runner, checkpoint=saved)
-    fit = Fit.of(pose(spec, source, resumable), source, resumable).with_vcov(vcov)
+    fit = Fit.of(pose(spec, source, resumable), source, resumable).with_vcov(covariance)
     if saved:
         saved.remove()
     return replace(fit, _runner=runner)

@@ -2,55 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
 from streamreg.design.spec import Spec
-from streamreg.errors import DataError
 from streamreg.execution.runner import Runner
-from streamreg.inference.geometry import Geometry
-from streamreg.inference.panel.absorb import absorb_several, needs_another_pass
+from streamreg.inference.panel.absorb import absorb_several
 from streamreg.inference.panel.codes import Chunk, CodeFile
-from streamreg.inference.panel.within import WithinSums
-from streamreg.inference.solution import Problem, no_usable_rows
+from streamreg.inference.solution import Problem
 from streamreg.sources import Batch, Source
+from streamreg.sources.arrays import record_batch, take
 from streamreg.statistics.moments import Moments
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once
 
 
-def panel_problem(spec: Spec, source: Source, runner: Runner) -> Problem:
+def panel_problem(spec: Spec, source: Source, runner: Runner, without: Problem | None) -> Problem:
+    """The singletons of `without` are left out from the start."""
     template = Moments(Encoder(layout_of(spec)))
     with closing(CodeFile(len(template.effects), runner.workers)) as codes:
         moments = template.fresh()
-        with closing(runner.stream(_Pieces(template), source, spec.request, "Fitting")) as pieces:
+        work = _Pieces(template, Survivors(without) if without else None)
+        with closing(runner.stream(work, source, spec.request, "Fitting")) as pieces:
             for piece, chunks in pieces:
                 numbers = moments.absorb(piece)
                 for chunk in chunks:
                     for levels, number_of in zip(chunk.codes, numbers, strict=True):
                         number_of.take(levels, out=levels, mode="clip")
                     codes.append(chunk)
-        if not moments.counts.rows:
-            raise no_usable_rows(moments)
-        absorbed = absorb_several(moments, codes)
-    problem = Problem(spec.model, moments, absorbed)
-    if not needs_another_pass(absorbed, problem.all_columns().directions):
-        return problem
-    sums = runner.fold(WithinSums(problem), source, spec.request, "Absorbing")
-    if sums.rows_seen != moments.counts.rows:
-        raise DataError("The data changed between two passes over it.")
-    within = Geometry(sums.within(), absorbed.within.noise)
-    counts = replace(sums.counts, **{name: getattr(moments.counts, name) for name in _LEFT_OUT})
-    absorbed = replace(absorbed, within=within, total=Geometry.of(sums.total()), counts=counts)
-    return Problem(spec.model, moments, absorbed)
+        if without:
+            moments.know_levels_of(without.moments)
+        directions = Problem(spec.model, moments).all_columns().directions
+        return Problem(spec.model, moments, absorb_several(moments, codes, directions))
 
 
-_LEFT_OUT = ("dropped", "outside_domain", "weightless")
+class Survivors:
+    """Takes the singletons of a problem out of batches."""
+
+    def __init__(self, problem: Problem) -> None:
+        assert problem.absorbed is not None
+        self._encoder, self._slots = problem.moments.encoder, problem.moments.slots
+        self._alive = problem.absorbed.alive
+
+    def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        slots = self._slots.frozen()
+        for batch in batches:
+            encoded = self._encoder.encode(batch)
+            levels = slots.of_effects(slots.encode(encoded))
+            alive = np.all(
+                [each[codes] for each, codes in zip(self._alive, levels, strict=True)], 0
+            )
+            rows = np.flatnonzero(alive | ~encoded.keep)
+            columns = [take(column, rows) for column in batch.data.columns]
+            yield Batch(record_batch(columns, batch.data.schema.names, len(rows)), batch.start)
 
 
 @dataclass(frozen=True)
@@ -58,10 +67,11 @@ class _Pieces:
     """The work on a partition: its moments, with its rows' levels as those moments number them."""
 
     template: Moments
+    survivors: Survivors | None
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[tuple[Moments, list[Chunk]]]:
         moments, chunks, rows = self.template.fresh(), [], 0
-        for batch in batches:
+        for batch in self.survivors(batches) if self.survivors else batches:
             encoded = moments.encoder.encode(batch)
             cells = moments.slots.encode(encoded)
             moments.add(encoded, cells)

@@ -1,18 +1,14 @@
 """The passes that a fit is made from."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from streamreg.api.panels import panel_problem
+from streamreg.api.panels import Survivors, panel_problem
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
 from streamreg.design.spec import Spec
 from streamreg.execution.runner import Runner
-from streamreg.inference.clusters import Clustered
-from streamreg.inference.estimates import Covariance, Estimates
-from streamreg.inference.sandwich import Heteroscedastic, Meat, Serial
 from streamreg.inference.solution import Problem
-from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
-from streamreg.sources import Source, Use
+from streamreg.sources import Batch, Source
 from streamreg.statistics.moments import Moments
 
 
@@ -24,22 +20,33 @@ def first_pass(spec: Spec, source: Source, runner: Runner) -> Moments:
 
 def pose(spec: Spec, source: Source, runner: Runner) -> Problem:
     """The passes that come before the solve."""
-    if len(spec.model.effects) > 1:
-        return panel_problem(spec, source, runner)
-    return Problem(spec.model, first_pass(spec, source, runner))
+    several = len(spec.model.effects) > 1
+    if several:
+        problem = panel_problem(spec, source, runner, None)
+    else:
+        problem = Problem(spec.model, first_pass(spec, source, runner))
+    if not (source.repeatable and problem.is_swamped):
+        return problem
+    if several:
+        return replace(
+            panel_problem(spec, source, runner, problem), with_singletons=problem.moments
+        )
+    template = _WithoutSingletons(Survivors(problem), problem.moments.fresh())
+    moments = runner.fold(template, source, spec.request, "Without singletons").moments
+    moments.know_levels_of(problem.moments)
+    return Problem(spec.model, moments, with_singletons=problem.moments)
 
 
-def _meat_for(fit: Estimates, vcov: Vcov) -> Meat:
-    if isinstance(vcov, Cluster):
-        return Clustered(fit, vcov)
-    return Serial(fit, vcov) if isinstance(vcov, NeweyWest) else Heteroscedastic(fit, vcov)
+@dataclass
+class _WithoutSingletons:
+    survivors: Survivors
+    moments: Moments
 
+    def fresh(self) -> "_WithoutSingletons":
+        return _WithoutSingletons(self.survivors, self.moments.fresh())
 
-def robust_covariance(fit: Estimates, vcov: Vcov, source: Source, runner: Runner) -> Covariance:
-    request = fit._problem.moments.layout.spec.request
-    if isinstance(vcov, Cluster):
-        ids = dict.fromkeys(vcov.columns, Use.LABEL)
-        request = replace(request, columns={**ids, **request.columns})
-    meat = runner.fold(_meat_for(fit, vcov), source, request, "Standard errors")
-    meat.tally.require_fitted(fit, meat.model)
-    return meat.covariance(fit)
+    def update(self, batch: Batch) -> None:
+        self.moments.update(next(self.survivors([batch])))
+
+    def merge(self, later: "_WithoutSingletons") -> None:
+        self.moments.merge(later.moments)

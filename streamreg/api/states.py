@@ -9,10 +9,12 @@ from typing import Any, Literal, TypeVar, get_args
 from streamreg.api.fit import Fit
 from streamreg.api.passes import first_pass
 from streamreg.atomic import PathLike
+from streamreg.covariance import Sandwich
 from streamreg.design.spec import RowRules, Spec
 from streamreg.errors import DataError, ModelError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
+from streamreg.inference.instrument_tests import auxiliary_regressions
 from streamreg.inference.solution import Problem
 from streamreg.inference.support import require_one_pass
 from streamreg.sources import DataFile, FileSource, Request, open_source
@@ -22,7 +24,7 @@ from streamreg.sources.file_set import FileSet, require_unchanged
 from streamreg.statistics.admission import admit
 from streamreg.statistics.archive import interpreting, read_archive
 from streamreg.statistics.ledger import Ledger
-from streamreg.statistics.state import State
+from streamreg.statistics.state import Robust, State
 
 Deleted = Literal["error", "keep"]
 Loaded = TypeVar("Loaded")
@@ -69,11 +71,15 @@ def absorbed(state: State, data: Any, runner: Runner, keep_deleted: bool) -> tup
 
 def state_of(fit: Fit, formula: str) -> State:
     """The state behind a fit from `ols`, to be updated like any other."""
-    moments, source, ledger = fit._problem.moments, fit._source, Ledger()
+    moments, source, ledger = fit._problem.state, fit._source, Ledger()
     if isinstance(source, FileSource):
         ledger, _ = admit(ledger, source, partial(_digests, fit._runner))
         source.require_unchanged()
-    return State(parse(formula), moments.layout.spec.rules, moments, ledger)
+    robust = None
+    if fit._robust and not isinstance(fit._robust, str):
+        sandwiches = [vars(each) for each in fit._robust]
+        robust = Robust(Robust.rows_of(moments), fit.aliased, sandwiches)
+    return State(parse(formula), moments.layout.spec.rules, moments, ledger, robust)
 
 
 def _digests(runner: Runner, files: list[DataFile]) -> list[str]:
@@ -90,6 +96,7 @@ def problem_of(state: State, formula: str | None = None) -> Problem:
     available = [
         f.name for term in whole.terms for f in term.factors if f.expression.column == f.name
     ]
+    parse(formula).require_no_lost_powers(spec.categorical)
     model = parse(formula).expand(list(dict.fromkeys(available))).within(whole)
     if set(model.effects) != set(whole.effects):
         raise ModelError(f"A sub-model of {whole} must have the same fixed effects.")
@@ -97,7 +104,26 @@ def problem_of(state: State, formula: str | None = None) -> Problem:
 
 
 def finalized(state: State, formula: str | None) -> Fit:
-    return Fit.of(problem_of(state, formula), None, Runner())
+    fit, robust = Fit.of(problem_of(state, formula), None, Runner()), state.robust
+    if robust is None:
+        return fit
+    own = robust.sandwiches[0]
+    if fit._problem.model != fit._solution.layout.spec.model:
+        change = "do not serve a sub-model"
+    elif (robust.rows, robust.aliased) != (Robust.rows_of(fit._problem.moments), fit.aliased):
+        change = "are those of other rows than it has now"
+    else:
+        sandwiches = [Sandwich(**each) for each in robust.sandwiches]
+        solutions = [fit._solution, *(a.solution for a in auxiliary_regressions(fit._solution))]
+        if [each.meat.shape for each in sandwiches] != [(s.rank,) * 2 for s in solutions]:  # type: ignore[union-attr]
+            raise StateError("The state's standard errors are not those of its model.")
+        return replace(fit, _robust=sandwiches)
+    return replace(
+        fit,
+        _robust=f"The state's standard errors ({own['name']}) {change}. Choose them again, with "
+        "fit.with_vcov(..., data) or with_vcov('classical'). On the command line, give "
+        "'streamreg summary' the option that you fitted with and the data, or --vcov classical.",
+    )
 
 
 def load_tree(path: PathLike, kind: str, restore: Callable[[Any], Loaded]) -> Loaded:

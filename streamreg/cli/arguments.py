@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
+from typing import Any
 
 from streamreg import __version__
 
@@ -12,9 +13,18 @@ CSV_OPTIONS = {
     "na": "a further spelling of a missing value, such as -200; may be repeated",
     "text": "a column to read as text whatever it holds; may be repeated",
     "quote": "the quote character; empty for none",
+    "names": "the columns of a file with no header, separated by commas",
+    "footer": "how many lines at the end to leave out",
+    "timezone": "the zone, such as Europe/Berlin, to read times with offsets in",
     "encoding": "the text encoding, UTF-8 by default",
 }
-_DATA = "files, folders, globs or URIs of Parquet, Arrow or CSV; - for CSV on standard input"
+_CSV_FORMS: dict[str, dict[str, Any]] = {
+    "na": {"action": "append"},
+    "text": {"action": "append"},
+    "names": {"type": lambda names: names.split(",")},
+    "footer": {"type": int},
+}
+_DATA = "files, folders, globs or URIs, such as of Parquet or CSV; - for CSV on standard input"
 _FORMULA = "such as 'fare ~ dist + C(zone)'"
 
 
@@ -30,15 +40,7 @@ def parser() -> ArgumentParser:
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     _add_json(fit)
     _add_row_rules(fit)
-    errors = fit.add_mutually_exclusive_group()
-    errors.add_argument("--vcov", default="classical", help="classical, or HC0 to HC3")
-    errors.add_argument(
-        "--cluster",
-        action="append",
-        metavar="COLUMN",
-        help="cluster the errors; twice for two ways",
-    )
-    errors.add_argument("--newey-west", type=int, metavar="LAGS", help="errors for serial data")
+    _add_errors(fit)
     fit.add_argument("--residuals", metavar="OUT", help="write residuals, as Parquet or CSV")
     fit.add_argument(
         "--residual-columns", metavar="NAMES", help="such as residual,leverage,cooks_distance"
@@ -56,6 +58,12 @@ def parser() -> ArgumentParser:
     update = command("update", "add the files that a state has not counted yet")
     update.add_argument("state", metavar="STATE")
     update.add_argument("--formula", help=f"for a new state, {_FORMULA}")
+    update.add_argument(
+        "--deleted",
+        choices=["error", "keep"],
+        default="error",
+        help="keep the rows of counted files that have gone for good",
+    )
     _add_row_rules(update)
     _add_data(update)
 
@@ -67,6 +75,8 @@ def parser() -> ArgumentParser:
     summary.add_argument("state", metavar="STATE")
     summary.add_argument("--formula", help="a sub-model to fit on the same rows")
     _add_json(summary)
+    _add_errors(summary)
+    _add_data(summary, "*")
 
     predict = command("predict", "write the predictions of a state for new data")
     predict.add_argument("state", metavar="STATE")
@@ -77,13 +87,28 @@ def parser() -> ArgumentParser:
         "--flag-extrapolation", action="store_true", help="mark rows outside the fitted range"
     )
     _add_keep(predict)
+    _add_errors(predict)
+    predict.add_argument(
+        "--fitted", action="append", metavar="DATA", help="the state's rows, for robust errors"
+    )
     _add_data(predict)
 
     diagnose = command("diagnose", "check the assumptions of a state on its own data")
     diagnose.add_argument("state", metavar="STATE")
     _add_report(diagnose)
+    _add_errors(diagnose)
     _add_data(diagnose)
     return program
+
+
+def _add_errors(command: ArgumentParser) -> None:
+    group = command.add_argument_group("standard errors")
+    kind = group.add_mutually_exclusive_group()
+    kind.add_argument("--vcov", help="classical, or HC0 to HC3")
+    kind.add_argument("--cluster", action="append", metavar="COLUMN", help="twice for two ways")
+    kind.add_argument("--newey-west", type=int, metavar="LAGS", help="errors for serial data")
+    group.add_argument("--time", metavar="COLUMN", help="count the lags in this")
+    group.add_argument("--unit", metavar="COLUMN", help="count them within each of these")
 
 
 def _add_json(command: ArgumentParser) -> None:
@@ -106,8 +131,8 @@ def _add_row_rules(command: ArgumentParser) -> None:
     command.add_argument("--where", metavar="EXPR", help="a row filter, such as 'fare > 0'")
 
 
-def _add_data(command: ArgumentParser) -> None:
-    command.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+def _add_data(command: ArgumentParser, count: str = "+") -> None:
+    command.add_argument("data", nargs=count, metavar="DATA", help=_DATA)
     running = command.add_argument_group("running")
     running.add_argument("--threads", type=int, metavar="N", help="by default, one a core")
     running.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
@@ -116,5 +141,4 @@ def _add_data(command: ArgumentParser) -> None:
     )
     text = command.add_argument_group("CSV")
     for name, purpose in CSV_OPTIONS.items():
-        action = "append" if name in ("na", "text") else "store"
-        text.add_argument(f"--{name.replace('_', '-')}", action=action, help=purpose)
+        text.add_argument(f"--{name.replace('_', '-')}", help=purpose, **_CSV_FORMS.get(name, {}))

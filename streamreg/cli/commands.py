@@ -15,12 +15,12 @@ from streamreg.api.states import state_of
 from streamreg.atomic import local_path
 from streamreg.cli.locking import locked
 from streamreg.cli.settings import check_outputs, row_rules_of, runner_options, source_of, vcov_of
+from streamreg.covariance import covariance_of
 from streamreg.design.spec import RowRules
 from streamreg.errors import DataError, ModelError, StateError
 from streamreg.execution.runner import Runner
 from streamreg.formula import parse
 from streamreg.inference.support import require_one_pass, require_plain
-from streamreg.sources import Source
 from streamreg.sources.streams import already_read
 from streamreg.statistics.state import State
 
@@ -48,7 +48,7 @@ def fit(options: Namespace) -> None:
         result = ols(
             options.formula,
             source,
-            vcov=vcov_of(options),
+            vcov=vcov_of(options) or "classical",
             checkpoint=options.checkpoint,
             **row_rules_of(options),
             **running,
@@ -74,7 +74,12 @@ def _fit_by_group(options: Namespace) -> None:
     check_outputs(source, options.output)
     with runner_options(options) as running:
         fits = ols_by(
-            options.formula, source, options.by, vcov=vcov_of(options), **rules, **running
+            options.formula,
+            source,
+            options.by,
+            vcov=vcov_of(options) or "classical",
+            **rules,
+            **running,
         )
     if options.output:
         fits.write(options.output)
@@ -85,7 +90,7 @@ def update(options: Namespace) -> None:
     with locked(options.state), runner_options(options) as running:
         state = _state_to_update(options)
         before = state.n
-        state.update(source_of(options), **running).save(options.state)
+        state.update(source_of(options), deleted=options.deleted, **running).save(options.state)
     _log.info(f"Added {state.n - before:,} observations: {options.state} has {state.n:,}.")
 
 
@@ -107,17 +112,26 @@ def merge(options: Namespace) -> None:
 
 
 def summary(options: Namespace) -> None:
-    _show(Accumulator.load(options.state).finalize(options.formula), options.json)
+    if options.data and vcov_of(options) is None:
+        raise ModelError(
+            "DATA serves robust errors, so it needs --vcov, --cluster or --newey-west."
+        )
+    with _saved_fit(options, options.data, options.formula) as result:
+        _show(result, options.json)
 
 
 def predict(options: Namespace) -> None:
-    with _saved_fit(options, options.output) as (result, source):
+    source = source_of(options)
+    check_outputs(source, options.state, options.output)
+    with _saved_fit(options, options.fitted) as result:
         shape = options.interval, options.level, options.keep, options.flag_extrapolation
         result.predict(source, *shape).write(options.output)
 
 
 def diagnose(options: Namespace) -> None:
-    with _saved_fit(options, options.report) as (result, source):
+    source = source_of(options)
+    check_outputs(source, options.state, options.report)
+    with _saved_fit(options, options.data) as result:
         diagnostics = result.diagnose(source)
     print(diagnostics.summary())
     if options.report:
@@ -146,8 +160,12 @@ def _state_to_update(options: Namespace) -> Accumulator:
 
 
 @contextmanager
-def _saved_fit(options: Namespace, output: str | None) -> Iterator[tuple[Fit, Source]]:
-    result, source = Accumulator.load(options.state).finalize(), source_of(options)
-    check_outputs(source, options.state, output)
+def _saved_fit(options: Namespace, rows: list[str], formula: str | None = None) -> Iterator[Fit]:
+    """With the standard errors that the options ask for, from the paths of the state's rows."""
+    result, vcov = Accumulator.load(options.state).finalize(formula), vcov_of(options)
+    if vcov and covariance_of(vcov).reads_rows and not rows:
+        how = "--fitted DATA" if options.command == "predict" else "DATA after STATE"
+        raise ModelError(f"These standard errors need the state's rows. Give {how}.")
     with runner_options(options) as running:
-        yield replace(result, _runner=Runner(**running)), source
+        result = replace(result, _runner=Runner(**running))
+        yield result.with_vcov(vcov, source_of(options, rows) if rows else None) if vcov else result

@@ -8,24 +8,27 @@ from typing import Any
 from streamreg.api.writing import require_not_input
 from streamreg.atomic import local_path
 from streamreg.cli.arguments import CSV_OPTIONS
+from streamreg.covariance import Cluster, NeweyWest, Vcov
 from streamreg.errors import MissingExtraError, ModelError, OutputError
-from streamreg.inference.vcov import Cluster, NeweyWest, Vcov
 from streamreg.sources import Source, csv, open_source
 
 
-def source_of(options: Namespace) -> Source:
+def source_of(options: Namespace, paths: list[str] | None = None) -> Source:
     given = {name: value for name in CSV_OPTIONS if (value := getattr(options, name)) is not None}
-    return csv(options.data, **given) if given else open_source(options.data)
+    paths = paths or options.data
+    return csv(paths, **given) if given else open_source(paths)
 
 
 def row_rules_of(options: Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in ("weights", "freq_weights", "where")}
 
 
-def vcov_of(options: Namespace) -> Vcov:
-    if options.cluster:
-        return Cluster(*options.cluster)
-    return options.vcov if options.newey_west is None else NeweyWest(options.newey_west)
+def vcov_of(options: Namespace) -> Vcov | None:
+    if options.newey_west is not None:
+        return NeweyWest(options.newey_west, time=options.time, unit=options.unit)
+    if options.time or options.unit:
+        raise ModelError("--time and --unit need --newey-west LAGS.")
+    return Cluster(*options.cluster) if options.cluster else options.vcov
 
 
 def check_outputs(source: Source, *paths: str | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamreg.design.expressions import evaluate
 from streamreg.design.expressions.arrow import as_floats
+from streamreg.design.expressions.vectors import Rounding
 from streamreg.design.kinds import (
     Kind,
     is_readable_as,
@@ -21,12 +22,13 @@ from streamreg.design.layout import ARGUMENT, Layout
 from streamreg.design.masks import drop_missing, matching_rows
 from streamreg.design.plans import Plan, locate, plan_for
 from streamreg.design.splines import spline_basis
+from streamreg.design.zones import in_zones
 from streamreg.errors import DataError
 from streamreg.formula import Expression, Factor, Spline
 from streamreg.kernels import columns
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.tiles import Frame
-from streamreg.sources import Batch, Position, Request
+from streamreg.sources import Batch, Position, Request, Use
 from streamreg.sources.arrays import from_numpy, record_batch
 
 UNWEIGHTED = np.empty(0)
@@ -51,6 +53,21 @@ class Encoded:
     """Rows that `where` rules out."""
     outside_domain: int = 0
     weightless: int = 0
+    inherited: Mapping[int, Rounding] = field(default_factory=dict)
+    """By dense column, the error that its expression has carried over from stored values."""
+
+    def rounding_of_kept(self) -> Floats:
+        """By dense column: the relative error, and the root mean square of the absolute one."""
+        result = self.rounding.copy() if self.inherited else self.rounding
+        for column, (relative, absolute) in self.inherited.items():
+            if np.size(absolute) > 1:
+                weights = self.weights[self.keep] if len(self.weights) else None
+                kept = absolute if self.keep.all() else absolute[self.keep]
+                with np.errstate(all="ignore"):
+                    absolute = np.sqrt(np.average(np.square(kept), weights=weights))
+            result[0, column] = max(result[0, column], relative)
+            result[1, column] = np.nan_to_num(absolute, posinf=0.0).item()
+        return result
 
     def frame(self, cells: Codes = NO_CELLS, weights: Floats | None = None) -> Frame:
         chosen = self.weights if weights is None else weights
@@ -71,6 +88,11 @@ class Encoder:
         wanted = frozenset(layout.spec.model.factors) if predictors is None else predictors
         self._inputs = [each for each in layout.inputs if each.factor in wanted]
         self._numeric = list(dict.fromkeys(each.factor for each in self._inputs))
+        self._computed = [
+            (factor.expression, layout.column_of_factor(factor))
+            for factor in self._numeric
+            if factor.expression.column is None
+        ]
         is_read = np.array([*(each.factor in wanted for each in layout.inputs), True])
         self._products = np.append(np.cumsum(is_read[:-1]) - 1, -1)[layout.multiplied]
         self._products[~is_read[layout.multiplied].all(axis=1)] = -1
@@ -80,7 +102,11 @@ class Encoder:
         self.request = layout.spec.request
         if predictors is not None:
             read = {column for factor in predictors for column in factor.expression.columns}
-            self.request = Request({c: u for c, u in self.request.columns.items() if c in read})
+            uses = {c: u for c, u in self.request.columns.items() if c in read}
+            # A category of words stays one in a file that has only its codes of digits.
+            bare = {factor.expression.column for factor in layout.spec.categorical}
+            uses |= {c: Use.LABEL for c, u in uses.items() if c in bare and u is Use.VALUE}
+            self.request = Request(uses)
         self.reads_in_place = all(
             f.expression.column and part == ARGUMENT for f, part in self._inputs
         )
@@ -88,7 +114,7 @@ class Encoder:
         plain_rows = rules.weights is None and rules.where is None and not rules.ids
         self.is_plain = self.reads_in_place and plain_rows and not self._labels
         """Whether nothing but kernels looks at a batch."""
-        self._plan = partial(plan_for, self._inputs, self._products)
+        self._plan = partial(plan_for, self._products)
         self._stored_plan: Plan | None = None
         self._computed_plan: Plan | None = None
 
@@ -96,12 +122,13 @@ class Encoder:
         return Encoder, (self.layout, self._predictors)
 
     def encode(self, batch: Batch) -> Encoded:
-        data, rules = batch.data, self.layout.spec.rules
+        data, rules = in_zones(batch, self.layout.spec.zones), self.layout.spec.rules
         keep = np.ones(data.num_rows, bool)
         lost: list[Mask] = []
+        roundings: dict[Expression, Rounding] = {}
 
         def value(expression: Expression) -> pa.Array:
-            values, outside_domain = evaluate(expression, data)
+            values, outside_domain, roundings[expression] = evaluate(expression, data)
             if outside_domain is not None:
                 lost.append(outside_domain)
             return values
@@ -118,6 +145,8 @@ class Encoder:
             inputs, self._products, UNWEIGHTED, keep, labels, plan.rounding, batch.start, capsule
         )
 
+        if numbers is not data:
+            encoded.inherited = {column: roundings[each] for each, column in self._computed}
         if rules.where is not None and not self.predicting:
             encoded.matches = matching_rows(rules.where, data)
             keep &= encoded.matches

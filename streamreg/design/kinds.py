@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from streamreg.design.expressions.vectors import FLOAT_ROUNDING
 from streamreg.errors import DataError
 from streamreg.kernels import columns
 from streamreg.sources.arrays import TICKS_A_SECOND
@@ -34,8 +35,7 @@ _TEXT_TYPES = frozenset(
 _MILLISECONDS_A_DAY = 86_400_000
 _MOST_DECIMALS = 18
 
-# A few units in the last place. That of float64 also covers values printed to 15 digits.
-FLOAT64_ROUNDING, _FLOAT32_ROUNDING, _FLOAT16_ROUNDING = 2.0**-49, 2.0**-23, 2.0**-10
+FLOAT64_ROUNDING = FLOAT_ROUNDING[8]
 
 
 class Storage(NamedTuple):
@@ -78,9 +78,9 @@ def storage_of(stored: pa.DataType) -> Storage:
     if types.is_float64(stored):
         return Storage(None, columns.FLOAT64, rounding=FLOAT64_ROUNDING)
     if types.is_float32(stored):
-        return Storage(None, columns.FLOAT32, rounding=_FLOAT32_ROUNDING)
+        return Storage(None, columns.FLOAT32, rounding=FLOAT_ROUNDING[4])
     if types.is_float16(stored):
-        return Storage(pa.float32(), columns.FLOAT32, rounding=_FLOAT16_ROUNDING)
+        return Storage(pa.float32(), columns.FLOAT32, rounding=FLOAT_ROUNDING[2])
     if types.is_boolean(stored):
         return Storage(None, columns.BOOLEAN)
     if types.is_int32(stored) or types.is_date32(stored):

@@ -88,7 +88,9 @@ class Layout:
 
     def agrees_with(self, other: Layout) -> bool:
         """Whether both are the same model, perhaps with its terms in another order."""
-        return self is other or _essence(self) == _essence(other)
+        # A state of format 1 does not know its zones.
+        zones = {self.spec.zones, other.spec.zones} - {()}
+        return self is other or (_essence(self) == _essence(other) and len(zones) < 2)
 
     def __reduce__(self) -> tuple[object, ...]:
         return layout_of, (self.spec,)

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions import result_type
-from streamreg.design.expressions.units import unconverted
 from streamreg.design.kinds import (
     FLOAT64_ROUNDING,
     storage_of,
-    values_of,
 )
-from streamreg.design.layout import ARGUMENT, Input
 from streamreg.kernels import columns
 from streamreg.kernels.compile import Floats, Integers
 
@@ -36,7 +31,6 @@ class Plan(NamedTuple):
 
 
 def plan_for(
-    wanted: Sequence[Input],
     products: Integers,
     schema: pa.Schema,
     children: list[int],
@@ -48,26 +42,12 @@ def plan_for(
     inputs[:, columns.CHILD], inputs[:, columns.STRIDE] = children, 1
     inputs[:, columns.KIND] = [storage.layout for storage in storages]
     inputs[:, columns.DIVISOR] = [storage.divisor for storage in storages]
-    inherited = np.array([*(_inherited(each, schema) for each in wanted), (0.0, 0.0)])
-    by_input = np.maximum([*(storage.rounding for storage in storages), 0.0], inherited[:, 0])
-    rounding = by_input[products].max(axis=1)
+    rounding = np.array([*(storage.rounding for storage in storages), 0.0])[products].max(axis=1)
     if products.shape[1] > 1:
         # Powers are formed in double-double: they are as distinct as the stored values.
         is_power = products[:, 0] == products[:, 1]
         rounding[is_power] = np.minimum(rounding[is_power], FLOAT64_ROUNDING**2)
-    is_single = (products[:, 1:] < 0).all(axis=1)
-    absolute = inherited[products[:, 0], 1] * is_single
-    return Plan(schema, stored, inputs, np.stack([rounding, absolute]))
-
-
-def _inherited(source: Input, schema: pa.Schema) -> tuple[float, float]:
-    """The relative and absolute error that an input has from before a change of units."""
-    core, shift = unconverted(source.factor.expression)
-    if source.part != ARGUMENT or core is source.factor.expression:
-        return 0.0, 0.0
-    stored = values_of(result_type(core, schema))
-    rounding = storage_of(stored).rounding if pa.types.is_floating(stored) else 0.0
-    return rounding, rounding * shift
+    return Plan(schema, stored, inputs, np.stack([rounding, np.zeros_like(rounding)]))
 
 
 def locate(data: pa.RecordBatch, inputs: Integers) -> object:

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from streamreg.design.expressions.times import epoch_nanos, parse_instant
-from streamreg.design.expressions.vectors import DAY, NANOS
+from streamreg.design.expressions.vectors import DAY, NANOS, as_stored
 from streamreg.formula.expression import COMPARISONS, Column, Expression, Literal, Operation
 from streamreg.sources.base import Bounds
 
@@ -74,9 +74,18 @@ def _comparable(left: Expression, right: Expression, bounds: Bounds) -> tuple[Ra
     if all(isinstance(end, str) for end in ends) or all(isinstance(end, int) for end in ends):
         return a, b
     if all(map(_is_plain_number, ends)):
-        return (float(a[0]), float(a[1])), (float(b[0]), float(b[1]))
+        return _floats(left, a, beside=b), _floats(right, b, beside=a)
     first, second = _instants(left, a, beside=b), _instants(right, b, beside=a)
     return (first, second) if first and second else None
+
+
+def _floats(node: Expression, ends: Range, beside: Range) -> Range:
+    """A constant is rounded to the column's type, which may be any that holds its bounds."""
+    values = list(map(float, ends))
+    if isinstance(node, Literal):
+        widths = (w for w in (2, 4) if all(as_stored(float(end), w) == end for end in beside))
+        values += [as_stored(values[0], width) for width in widths]
+    return min(values), max(values)
 
 
 def _is_plain_number(value: Any) -> bool:

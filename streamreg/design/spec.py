@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamreg.design.expressions import result_type
 from streamreg.design.kinds import Kind, kind_of
 from streamreg.design.pruning import may_match
+from streamreg.design.zones import Zones, fixed_offset, zones_in
 from streamreg.errors import DataError, FormulaError, ModelError
 from streamreg.formula import Category, Expression, Factor, Formula, Model, parse_expression
 from streamreg.formula.expression import Column
@@ -65,6 +66,9 @@ class Spec:
     rules: RowRules
     kinds: tuple[tuple[str, Kind], ...]
     """By the name of each factor that is not only a fixed effect, in sorted order."""
+    zones: Zones = ()
+    declaring: frozenset[str] = frozenset()
+    """The columns that were pandas categoricals in the data that was bound. It is not saved."""
 
     @classmethod
     def bind(cls, formula: Formula, rules: RowRules, source: Source) -> Spec:
@@ -79,10 +83,22 @@ class Spec:
             if found not in (pa.bool_(), pa.null()):
                 raise FormulaError(f"where= needs a condition, but {rules.where} is {found}.")
         kinds = {factor.name: _kind(factor, schema) for factor in _regressed(model)}
+        for factor in formula.remarks.nesting.intersection(_regressed(model)):
+            # As a number, a boolean would give the nested terms a slope only where it is true.
+            if factor.transform is None and result_type(factor.expression, schema) == pa.bool_():
+                kinds[factor.name] = Kind.CATEGORY
         for factor in (model.response, *model.offsets):
             if kinds[factor.name] is Kind.CATEGORY or len(factor.column_names) > 1:
                 raise DataError(f"The response and offsets must be numbers, but {factor} is not.")
-        return cls(model, rules, tuple(sorted(kinds.items())))
+        declaring = frozenset(
+            each.name for each in schema if CATEGORY_MARK in (each.metadata or {})
+        )
+        expressions = filter(None, [*(factor.expression for factor in model.factors), rules.where])
+        spec = cls(
+            model, rules, tuple(sorted(kinds.items())), zones_in(schema, expressions), declaring
+        )
+        formula.require_no_lost_powers(spec.categorical)
+        return spec
 
     @cached_property
     def categorical(self) -> frozenset[Factor]:
@@ -97,6 +113,7 @@ class Spec:
             # What the first data had as numbers stays numbers, whatever a later file looks like.
             if factor.expression.column and factor not in self.categorical:
                 uses[factor.expression.column] = Use.NUMBER
+        uses |= {name: Use.CLOCK for name, zone in self.zones if fixed_offset(zone) is not None}
         if where is None:
             return Request(uses)
         return Request(uses, partial(may_match, where), where.columns)
@@ -108,12 +125,16 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         kinds = {name: kind.value for name, kind in self.kinds}
-        return {"model": self.model.to_dict(), "rules": self.rules.to_dict(), "kinds": kinds}
+        parts = {"model": self.model.to_dict(), "rules": self.rules.to_dict()}
+        return {**parts, "kinds": kinds, "zones": dict(self.zones)}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Spec:
         kinds = tuple((name, Kind(kind)) for name, kind in saved["kinds"].items())
-        return cls(Model.from_dict(saved["model"]), RowRules.from_dict(saved["rules"]), kinds)
+        zones = tuple(saved.get("zones", {}).items())
+        return cls(
+            Model.from_dict(saved["model"]), RowRules.from_dict(saved["rules"]), kinds, zones
+        )
 
 
 def _regressed(model: Model) -> Iterable[Factor]:

@@ -63,7 +63,7 @@ def allows_dependence(fit: Estimates) -> bool:
 
 def dependence_of(fit: Estimates) -> float:
     """The most by which the fit's clusters or lags multiply the variance of an estimate."""
-    meat = fit._covariance.meat
+    meat = fit._sandwich.meat
     if meat is None or not allows_dependence(fit):
         return 1.0
     return float(np.linalg.eigvalsh(np.where(np.isfinite(meat), meat, 0)).max(initial=1.0))

@@ -11,7 +11,8 @@ from streamreg.sources import Partition
 
 
 def work_on(work: Work[Result], partition: Partition) -> list[Result]:
-    return list(work(partition.batches()))
+    """In the same shares as threads take, so that the results are the same."""
+    return [result for share in partition.shares() for result in work(share.batches())]
 
 
 def unusable(cause: object) -> ModelError:

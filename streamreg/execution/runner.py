@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
+from numbers import Integral
 from typing import Any, Generic
 
 from streamreg.errors import ModelError
@@ -29,8 +30,10 @@ class Runner:
 
     def __post_init__(self) -> None:
         threads = self.threads
-        if threads is not None and not (hasattr(threads, "__index__") and threads > 0):
+        if threads is not None and not (isinstance(threads, Integral) and threads > 0):
             raise ModelError(f"threads must be a positive whole number, not {threads!r}.")
+        if not isinstance(self.progress, bool | None):
+            raise ModelError(f"progress must be True, False or None, not {self.progress!r}.")
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise ModelError(
                 "executor must be a dask.distributed.Client or a concurrent.futures.Executor, "
@@ -50,16 +53,19 @@ class Runner:
         if self.executor is None and (client := dask.client_of(source)):
             return replace(self, executor=client).fold(template, source, request, label)
         partitions = self._partitions(source, request)
-        checkpoint = self.checkpoint if hasattr(template, "snapshot") else None
+        checkpoint = self.checkpoint
+        if not getattr(template, "resumes", hasattr(template, "snapshot")):
+            checkpoint = None
+        in_tree = checkpoint is None and not getattr(template, "is_bulky", False)
         with closing(Progress(label, source.size, self.progress)) as progress:
-            if dask.is_client(self.executor) and checkpoint is None:
+            if dask.is_client(self.executor) and in_tree:
                 merged = dask.merge_in_tree(self.executor, template, partitions, progress)
                 return merged[0] if merged else template.fresh()
             total = _Total(template, label, checkpoint)
             if not total.resume(partitions):
                 partitions = self._partitions(source, request)
             progress.advance(total.done.size)
-            partitions = total.expecting(partitions)
+            partitions = total.expecting(partitions, in_shares=self.executor is not None)
             with closing(self._results(Reduce(template), partitions, progress)) as parts:
                 return total.of(parts)
 
@@ -100,7 +106,8 @@ class _Total(Generic[AnyReducer]):
         self._label, self._checkpoint = label, checkpoint
         self._summary = template.fresh()
         self.done = Done()
-        self._sizes: deque[int] = deque()
+        self._coming: deque[tuple[int, int]] = deque()
+        """The size of each partition that has been started, and its number of summaries."""
 
     def resume(self, partitions: Iterator[Partition]) -> bool:
         """Skip those that the checkpoint covers. False if they were cut otherwise then."""
@@ -113,9 +120,9 @@ class _Total(Generic[AnyReducer]):
             self.done = saved
         return True
 
-    def expecting(self, partitions: Iterator[Partition]) -> Iterator[Partition]:
+    def expecting(self, partitions: Iterator[Partition], in_shares: bool) -> Iterator[Partition]:
         def noted(partition: Partition) -> Partition:
-            self._sizes.append(partition.size)
+            self._coming.append((partition.size, len([*partition.shares()]) if in_shares else 1))
             return partition
 
         return map(noted, partitions)
@@ -134,7 +141,10 @@ class _Total(Generic[AnyReducer]):
                 self._summary.merge(part)
             else:
                 self._summary = part
-            self.done = self.done.then(self._sizes.popleft())
+            size, count = self._coming.popleft()
+            for other in islice(parts, count - 1):
+                self._summary.merge(other)
+            self.done = self.done.then(size)
             self._note(final=False)
 
     def _note(self, final: bool) -> None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from streamreg.errors import FormulaError
-from streamreg.formula.algebra import expand_terms
+from streamreg.formula.algebra import Remarks, expand_terms, remarks_on
 from streamreg.formula.constants import Found, Pending, freeze_factor, pending_in
+from streamreg.formula.expression import Literal, Operation
 from streamreg.formula.factor_parser import FactorParser
 from streamreg.formula.factors import Factor, Term
 from streamreg.formula.parser import Parts, parse_parts
@@ -48,6 +49,19 @@ class Formula:
     def outline(self) -> Model:
         """The model as far as it is known without data."""
         return self._with_dot([])
+
+    @cached_property
+    def remarks(self) -> Remarks:
+        return remarks_on((self._parts.terms, self._parts.endogenous, self._parts.instruments))
+
+    def require_no_lost_powers(self, categorical: Container[Factor]) -> None:
+        for term in self.remarks.self_crossed:
+            if numeric := [factor for factor in term.factors if factor not in categorical]:
+                square = Operation("**", (numeric[0].expression, Literal(2)))
+                raise FormulaError(
+                    f"Crossing {term.name} with itself gives only {term.name} again. A power goes "
+                    f"inside I(), as in I({str(square).removesuffix(' ** 2')}^2)."
+                )
 
     def _with_dot(self, dot: Sequence[str]) -> Model:
         parts = self._parts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,35 +43,54 @@ class Absorbed:
         return sum(self.levels) - (len(self.alive) - 1)
 
 
-def without_levels(sums: Floats, effect: LevelSums, chosen: Mask) -> Floats:
+def without_levels(sums: Floats, table: Floats, chosen: Mask) -> Floats:
     """Sums of products, less what the means of the chosen levels explain."""
     left = sums.copy()
-    subtract_between(left, effect.table, chosen, np.empty_like(sums))
+    subtract_between(left, table, chosen, np.empty_like(sums))
     return left
 
 
 def within_one(moments: Moments, effect: LevelSums) -> Geometry:
     """Exactly, about the means of one effect's levels."""
     total = Geometry.of(moments.symmetric())
-    sums = without_levels(total.sums, effect, np.ones(effect.levels, bool))
+    sums = without_levels(total.sums, effect.table, effect.rows > 0)
     sums[:, 0] = sums[:, :, 0] = total.noise[0] = 0.0
     return Geometry(sums, total.noise)
 
 
+def without_singletons(moments: Moments, table: Floats, alone: Mask) -> tuple[Geometry, Counts]:
+    """Each level that is `alone` has the sums of one singleton in the table."""
+    weights, count = table[0, : len(alone), 0][alone], int(np.count_nonzero(alone))
+    if moments.layout.spec.rules.frequency:
+        gone = Counts(-count, -float(np.round(weights, 12).sum()))
+    else:
+        gone = Counts(-count, -count, log_weights=-float(np.log(weights).sum()))
+    return Geometry.of(without_levels(moments.symmetric(), table, alone)), moments.counts + gone
+
+
 def absorb_one(moments: Moments) -> Absorbed:
-    (effect,), counts = moments.effects, moments.counts
-    weights = effect.sums[:, 0]
+    (effect,) = moments.effects
     alone = effect.rows == 1
     if moments.layout.spec.rules.frequency:
-        alone &= weights < 1.5
-        gone = Counts(observations=-float(np.round(weights[alone], 12).sum()))
-    else:
-        log_weights = float(np.log(weights[alone]).sum())
-        gone = Counts(observations=-int(alone.sum()), log_weights=-log_weights)
+        alone &= effect.weights < 1.5
     return Absorbed(
-        within=within_one(moments, effect),
-        total=Geometry.of(without_levels(moments.symmetric(), effect, alone)),
-        counts=counts + replace(gone, rows=-int(alone.sum())),
-        effects=[effect.sums / weights[:, None]],
-        alive=[~alone],
+        within_one(moments, effect),
+        *without_singletons(moments, effect.table, alone),
+        effects=[effect.sums / effect.weights[:, None]],
+        alive=[~alone & (effect.rows > 0)],
     )
+
+
+def swamping(moments: Moments, absorbed: Absorbed) -> Floats:
+    """By dense column, its squares about the origin over those of the fitted rows' spread.
+
+    Where singletons make this large, taking them out of the sums costs as many digits.
+    """
+    columns = np.arange(1, len(moments.origin))
+    if absorbed.counts.rows in (0, moments.counts.rows):
+        return np.zeros(len(columns))
+    directions = np.zeros((2, len(moments.origin), absorbed.total.sums.shape[1]))
+    np.fill_diagonal(directions[0], 1.0)
+    spread = absorbed.total.residuals(directions, None, 1).squares[1:]
+    whole = moments.matrix[0, columns, columns]
+    return whole / np.maximum(spread, np.maximum(whole * 1e-30, np.finfo(float).tiny))  # type: ignore[no-any-return]

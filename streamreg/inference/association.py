@@ -62,7 +62,8 @@ def correlation(problem: Problem) -> Correlation:
     norms = np.sqrt(np.where(centred.squares[1:] > 0, centred.squares[1:], np.nan))
     r = np.clip(sums.sum(axis=0) / norms / norms[:, None], -1, 1)
     np.fill_diagonal(r, norms / norms)
-    df = problem.moments.counts.observations - 2
+    # Fixed effects take the place of the mean, and each of their parameters costs as much.
+    df = problem.df_within - (1 if problem.absorbed else 2)
     t = ratio(r * np.sqrt(max(df, 0)), np.sqrt(_unexplained(r, sums)))
     return Correlation([f.name for f in (*factors, response)], r, t, t_pvalue(t, df), df)
 

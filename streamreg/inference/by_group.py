@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.inference.columns import SMALLEST_SQUARE, Columns
+from streamreg.inference.columns import SMALLEST_SQUARE, Catalogue, Columns
 from streamreg.inference.distributions import ratio, t_critical, t_pvalue
 from streamreg.inference.geometry import ARITHMETIC_NOISE
+from streamreg.inference.rounding import rounding_of_dense
 from streamreg.inference.solution import Problem
 from streamreg.inference.tables import sorted_rows
 from streamreg.kernels.compile import Codes, Floats, Integers
@@ -73,7 +74,8 @@ def _solve(sums: GroupMoments, order: Codes, columns: Columns) -> Solutions:
     directions = columns.directions[0, :, : sums.columns].copy()
     # Each group puts back its own origin, in place of the pooled one.
     directions[sums.pooled.layout.spec.model.intercept :, 0] = 0.0
-    design = Design(directions, sums.pooled.rounding, ARITHMETIC_NOISE, SMALLEST_SQUARE)
+    rounding = rounding_of_dense(sums.pooled, Catalogue(sums.pooled).mean_squares)
+    design = Design(directions, rounding, ARITHMETIC_NOISE, SMALLEST_SQUARE)
     coef, variances, explained = np.zeros((3, len(order), len(columns) - 1))
     out = Solutions(coef, variances, explained, np.zeros(len(order)), np.zeros(len(order), bool))
     solve_groups(sums.records, order, design, new_scratch(len(columns), sums.columns), out)

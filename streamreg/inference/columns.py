@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from streamreg.design.layout import (
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import CodedTerm, Factor, Model, Term, coded_terms
 from streamreg.inference.levels import ordered_levels, reference_level
+from streamreg.inference.rounding import rounding_of_slots
 from streamreg.kernels.compile import Floats
 from streamreg.kernels.workspace import padded
 from streamreg.statistics.moments import Moments
@@ -39,7 +41,9 @@ class Columns:
     """The term that each column belongs to, if any."""
     directions: Floats
     rounding: Floats
-    """The norm of the error with which each was stored."""
+    """By column, the fields that `kernels.orthogonalize` describes."""
+    references: tuple[int, ...]
+    """In a term with a `ref=`, how many of a column's categories are at their reference level."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,12 +54,26 @@ class Columns:
             self.terms + other.terms,
             np.concatenate([self.directions, other.directions], axis=1),
             np.concatenate([self.rounding, other.rounding]),
+            self.references + other.references,
         )
 
     def take(self, indices: Sequence[int]) -> Columns:
         chosen = list(indices)
-        names, terms = (tuple(each[i] for i in chosen) for each in (self.names, self.terms))
-        return Columns(names, terms, self.directions[:, chosen], self.rounding[chosen])  # type: ignore[arg-type]
+        return Columns(
+            tuple(self.names[i] for i in chosen),
+            tuple(self.terms[i] for i in chosen),
+            self.directions[:, chosen],
+            self.rounding[chosen],
+            tuple(self.references[i] for i in chosen),
+        )
+
+    def order_of_keeping(self) -> list[int]:
+        """Of collinear columns the last is aliased, so a term's reference levels go to its end."""
+        places = range(len(self))
+        if not any(self.references):
+            return list(places)
+        runs = groupby(places, key=self.terms.__getitem__)
+        return [i for _, run in runs for i in sorted(run, key=self.references.__getitem__)]
 
 
 class _Column(NamedTuple):
@@ -63,21 +81,39 @@ class _Column(NamedTuple):
     term: Term | None
     slots: Sequence[int]
     """The column is their sum, once each has its origin back."""
+    references: int = 0
 
 
 class Catalogue:
     """Finds, in one state, the columns of its model or of any model within it."""
 
-    def __init__(self, moments: Moments) -> None:
+    def __init__(self, moments: Moments, used: Floats | None = None) -> None:
+        """`used` has the sums of products of the rows that are fitted, if not all are."""
         self._moments, self._layout = moments, moments.layout
         self._categorical = self._layout.spec.categorical
         self._dense, self._parents = moments.slots.table.T
         self._origins = moments.origin[self._dense]
-        slots, sums = np.arange(len(self._dense)), moments.matrix[0]
-        self._raw_squares = sums[slots, slots] + self._origins * (
-            2 * sums[slots, self._parents] + self._origins * sums[self._parents, self._parents]
+        sums = moments.matrix[0] if used is None else used
+        slots, parents = np.arange(len(self._dense)), self._parents
+        totals = sums[slots, parents], sums[slots, slots]
+        self._raw_squares, self._rounding = rounding_of_slots(
+            moments, sums[parents, parents], *totals
         )
         self._require_no_underflow()
+
+    @property
+    def mean_squares(self) -> Floats:
+        """Of each dense column, about zero."""
+        return self._raw_squares[: len(self._moments.origin)] / (self._raw_squares[0] or 1.0)
+
+    def lengths(self, columns: Columns) -> Floats:
+        """The norm of each about zero. Its slots have no rows in common."""
+        size = len(self._dense)
+        own = columns.directions[0, :, :size] == 1
+        moved = np.flatnonzero(self._origins)  # An origin of 1 must not pass for its parent.
+        rows, places = np.nonzero(own[:, moved])
+        own[rows, self._parents[moved[places]]] = False
+        return np.sqrt(own @ self._raw_squares)  # type: ignore[no-any-return]
 
     def constant(self) -> Columns:
         return self._columns([_Column(INTERCEPT, None, [0])])
@@ -116,7 +152,8 @@ class Catalogue:
         direction = np.zeros((2, 1, signed.shape[1]))
         direction[0, 0] = signed.sum(axis=0)
         direction[1, 0, 0] = math.fsum([*signed[:, 0], -direction[0, 0, 0]])
-        return Columns(columns.names[:1], (None,), direction, columns.rounding.sum(keepdims=True))
+        rounding = columns.rounding.sum(axis=0, keepdims=True)
+        return Columns(columns.names[:1], (None,), direction, rounding, (0,))
 
     def _columns(self, columns: Sequence[_Column]) -> Columns:
         rows = np.array([i for i, column in enumerate(columns) for _ in column.slots], np.int64)
@@ -124,12 +161,10 @@ class Catalogue:
         directions = np.zeros((2, len(columns), padded(len(self._dense))))
         directions[0, rows, self._parents[slots]] = self._origins[slots]
         directions[0, rows, slots] = 1.0
-        norms = np.sqrt(abs(self._raw_squares[[slots, self._parents[slots]]]))
-        errors = (self._moments.rounding[:, self._dense[slots]] * norms).sum(axis=0)
-        rounding = np.zeros(len(columns))
-        np.hypot.at(rounding, rows, errors)
+        rounding = np.zeros((len(columns), self._rounding.shape[1]))
+        np.hypot.at(rounding, rows, self._rounding[slots])
         names, terms = tuple(c.name for c in columns), tuple(c.term for c in columns)
-        return Columns(names, terms, directions, rounding)
+        return Columns(names, terms, directions, rounding, tuple(c.references for c in columns))
 
     def _choices(self, factor: Factor, block: CodedTerm) -> Sequence[tuple[str, Any]]:
         """The name of each of a factor's columns, with its level or its inputs."""
@@ -146,6 +181,8 @@ class Catalogue:
         self, block: CodedTerm, choices: Sequence[Sequence[tuple[str, Any]]]
     ) -> Iterator[_Column]:
         categories = sorted_factors([f for f in block.factors if f in self._categorical])
+        is_named = any(getattr(factor.transform, "ref", None) is not None for factor in categories)
+        bases = [reference_level(f, self._levels[f]) for f in categories] if is_named else []
         by_cell: dict[int, dict[tuple[Any, ...], list[int]]] = {}
         for backwards in product(*reversed(choices)):
             names, picks = zip(*reversed(backwards), strict=True)
@@ -154,7 +191,8 @@ class Catalogue:
             dense = self._dense_column(multiply(picked.values()), block.term.name)
             if categories and dense not in by_cell:
                 by_cell[dense] = self._slots_by_cell(categories, dense, block.term.name)
-            yield _Column(":".join(names), block.term, by_cell[dense][cell] if cell else [dense])
+            slots = by_cell[dense][cell] if cell else [dense]
+            yield _Column(":".join(names), block.term, slots, sum(map(operator.eq, cell, bases)))
 
     def _slots_by_cell(
         self, factors: tuple[Factor, ...], dense: int, name: str
@@ -183,9 +221,8 @@ class Catalogue:
 
     @cached_property
     def _levels(self) -> dict[Factor, list[Any]]:
-        orders = self._moments.slots.orders
         return {
-            factor: ordered_levels(factor, set(levels), orders.get(factor.name, ()))
+            factor: ordered_levels(factor, set(levels), self._moments.slots.orders_of(factor))
             for cells in self._cells
             for factor, levels in cells.items()
         }

@@ -33,5 +33,5 @@ def chi2_pvalue(statistic: float, df: float) -> float:
 
 def ratio(numerator: Any, denominator: Any) -> Any:
     """Division that gives infinity or NaN quietly, as a perfect or saturated fit calls for."""
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.divide(numerator, denominator)

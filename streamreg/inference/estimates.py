@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.covariance import Classical, Sandwich
 from streamreg.design.layout import sorted_factors
-from streamreg.errors import DataError, unknown_name
+from streamreg.errors import DataError, ModelError, unknown_name
 from streamreg.inference.distributions import f_pvalue, ratio, t_critical, t_pvalue
-from streamreg.inference.least_squares import Solution
-from streamreg.inference.solution import Problem
+from streamreg.inference.solution import Problem, Solution
 from streamreg.kernels.compile import Floats
-
-_SINGULAR = 1e-12
 
 
 class Coefficient(NamedTuple):
@@ -29,22 +28,27 @@ class Coefficient(NamedTuple):
     ci_high: float
 
 
-@dataclass(frozen=True)
-class Covariance:
-    name: str = "classical"
-    meat: Floats | None = None
-    """The covariance of the solution's effects, in units of σ². None stands for the identity."""
-    df: int | None = None
-    """The degrees of freedom of tests, where they are not the residual ones."""
-    repaired: bool = False
-    """Whether negative eigenvalues, beyond rounding, were set to zero."""
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimates:
-    _problem: Problem
     _solution: Solution
-    _covariance: Covariance
+    _robust: Sequence[Sandwich] | str
+    """Of the solution and then of its auxiliary regressions; empty if errors are classical.
+
+    Text says why robust errors were asked for but are not to be had.
+    """
+
+    @property
+    def _problem(self) -> Problem:
+        return self._solution.problem
+
+    @cached_property
+    def _sandwich(self) -> Sandwich:
+        return self._sandwich_of(self._solution, 0)
+
+    def _sandwich_of(self, solution: Solution, index: int) -> Sandwich:
+        if isinstance(self._robust, str):
+            raise ModelError(self._robust)
+        return self._robust[index] if self._robust else Classical().sandwich([], solution)
 
     @property
     def formula(self) -> str:
@@ -73,7 +77,7 @@ class Estimates:
     @property
     def n_singletons(self) -> int:
         """Rows that were left out for being alone in a level of a fixed effect."""
-        return self._problem.moments.counts.rows - self._problem.counts.rows
+        return self._problem.state.counts.rows - self._problem.counts.rows
 
     @property
     def n_levels(self) -> dict[str, int]:
@@ -91,17 +95,16 @@ class Estimates:
 
     @property
     def df_resid(self) -> int:
-        absorbed = self._problem.absorbed
-        return self.nobs - self._solution.rank - (absorbed.parameters if absorbed else 0)
+        return self._solution.df_resid
 
     @property
     def df_tests(self) -> int:
         """The degrees of freedom of t-tests and intervals: with clusters, their number less one."""
-        return self.df_resid if self._covariance.df is None else self._covariance.df
+        return self._sandwich.df
 
     @property
     def vcov_type(self) -> str:
-        return self._covariance.name
+        return self._sandwich.name
 
     @property
     def sse(self) -> float:
@@ -116,7 +119,7 @@ class Estimates:
 
     @property
     def sigma(self) -> float:
-        return math.sqrt(self.sse / self.df_resid) if self.df_resid > 0 else math.nan
+        return self._solution.sigma
 
     @property
     def sigma2_mle(self) -> float:
@@ -145,9 +148,11 @@ class Estimates:
     @cached_property
     def fvalue(self) -> float:
         """The statistic for all terms but the intercept, under the fit's covariance."""
-        first, meat = int(self._has_intercept), self._covariance.meat
+        first, rank = int(self._has_intercept), self._solution.rank
+        # Only a meat is multiplied by the axes, which could be large.
+        axes = np.eye(0 if self._sandwich.meat is None else rank)[:, first:]
         effects = ratio(self._solution.effects[first:], self.sigma)
-        return wald_statistic(effects, None if meat is None else meat[first:, first:])
+        return float(ratio(self._sandwich.chi2(axes, effects), self.df_model))
 
     @property
     def f_pvalue(self) -> float:
@@ -174,8 +179,10 @@ class Estimates:
 
     @cached_property
     def stderr(self) -> Floats:
-        variances = np.einsum("ij,ij->j", self._solution.transform, self._spread)
-        return self._by_term(self.sigma * np.sqrt(np.maximum(variances, 0)))
+        variances = self._sandwich.variances(self._solution.transform)
+        return self._by_term(
+            self.sigma * np.sqrt(variances if self.sse else np.zeros_like(variances))
+        )
 
     @cached_property
     def tvalue(self) -> Floats:
@@ -193,8 +200,9 @@ class Estimates:
                 "The variances of these coefficients are beyond float64, though their standard "
                 "errors are not. Rescale the columns."
             )
-        matrix = (self.sigma * self._solution.transform).T @ (self.sigma * self._spread)
-        return self._by_term(self._by_term((matrix + matrix.T) / 2).T)
+        matrix = self._sandwich.covariances(self.sigma * self._solution.transform)
+        known = np.where(np.isnan(self.stderr), np.nan, 1.0)
+        return self._by_term((matrix + matrix.T) / 2 * known * known[:, None])
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """The lower and upper bound of each term, as two columns."""
@@ -241,26 +249,7 @@ class Estimates:
     def _explained(self) -> float:
         return float(np.square(self._solution.effects[self._has_intercept :]).sum())
 
-    @property
-    def _spread(self) -> Floats:
-        meat, transform = self._covariance.meat, self._solution.transform
-        return transform if meat is None else meat @ transform
-
     def _by_term(self, values: Floats) -> Floats:
         result = np.where(self._solution.kept, values, np.nan)
         result.flags.writeable = False
         return result
-
-
-def wald_statistic(effects: Floats, meat: Floats | None) -> float:
-    """The F form of the test that effects with this covariance are zero; NaN if it is singular."""
-    if np.isnan(effects).all():
-        return math.nan
-    if meat is not None and np.isfinite(effects).all():
-        if not np.isfinite(meat).all():
-            return math.nan
-        variances, axes = np.linalg.eigh(meat)
-        if variances[0] <= _SINGULAR * variances[-1]:
-            return math.nan
-        effects = effects @ axes / np.sqrt(variances)
-    return float(np.nansum(np.square(effects)) / len(effects))

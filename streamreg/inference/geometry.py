@@ -11,7 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.orthogonalize import BLOCK, multiply_transposed, orthogonalize
+from streamreg.kernels.orthogonalize import (
+    BLOCK,
+    ROUNDING_FIELDS,
+    multiply_transposed,
+    orthogonalize,
+)
 from streamreg.kernels.workspace import aligned_zeros, padded
 
 # Relative to a column's norm, the least residual that the sums can tell from none: the root of
@@ -47,12 +52,14 @@ class Geometry:
         """The inner product of each of `first` with each of `second`, rounded to float64."""
         return product(first, product(second, self.sums))[0, :, : second.shape[1]]
 
-    def residuals(self, columns: Floats, rounding: Floats, regressors: int) -> Residuals:
+    def residuals(self, columns: Floats, rounding: Floats | None, regressors: int) -> Residuals:
         """Regress each column on the earlier ones among the first `regressors`.
 
-        `rounding` has the norm of the error with which each column was stored.
+        `rounding` is as in `Columns`; None stands for exact columns.
         """
         _, count, size = columns.shape
+        if rounding is None or rounding.ndim == 1:
+            rounding = np.zeros((count, ROUNDING_FIELDS))
         # With slots in order of first use, the work stays within a triangle.
         used = columns[0] != 0
         first_use = np.where(used.any(axis=0), used.argmax(axis=0), count)

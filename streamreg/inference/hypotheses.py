@@ -1,13 +1,14 @@
 """Tests of linear hypotheses about coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from streamreg.covariance import Sandwich
 from streamreg.errors import ModelError
 from streamreg.formula import parse_hypotheses
 from streamreg.inference.distributions import f_pvalue, ratio, t_pvalue
-from streamreg.inference.estimates import Estimates, wald_statistic
+from streamreg.inference.estimates import Estimates
 from streamreg.kernels.compile import Floats
 
 _REDUNDANT = 1e-10
@@ -22,10 +23,15 @@ class TestResult:
     df: float | tuple[float, float]
     """For an F statistic, those of the numerator and of the denominator."""
     p: float
+    vcov_type: str = field(default="classical", kw_only=True)
+    """The covariance that it used."""
 
 
-def f_test(name: str, statistic: float, df: float, df_resid: float) -> TestResult:
-    return TestResult(name, statistic, (df, df_resid), float(f_pvalue(statistic, df, df_resid)))
+def f_test(name: str, chi2: float, df: int, sandwich: Sandwich) -> TestResult:
+    """The F form of a Wald statistic."""
+    f = float(ratio(chi2, df))
+    p = float(f_pvalue(f, df, sandwich.df))
+    return TestResult(name, f, (df, sandwich.df), p, vcov_type=sandwich.name)
 
 
 def t_test(fit: Estimates, term: str, value: float, alternative: str) -> TestResult:
@@ -34,12 +40,13 @@ def t_test(fit: Estimates, term: str, value: float, alternative: str) -> TestRes
     coefficient = fit[term]
     t = float(ratio(coefficient.estimate - value, coefficient.stderr))
     p = float(t_pvalue(t, fit.df_tests, alternative))
-    return TestResult(f"t-test of {term} = {value:g} ({alternative})", t, fit.df_tests, p)
+    name = f"t-test of {term} = {value:g} ({alternative})"
+    return TestResult(name, t, fit.df_tests, p, vcov_type=fit.vcov_type)
 
 
 def wald(fit: Estimates, hypotheses: str) -> TestResult:
     equations = parse_hypotheses(hypotheses, fit.names)
-    solution, meat = fit._solution, fit._covariance.meat
+    solution, sandwich = fit._solution, fit._sandwich
     system = np.zeros((len(equations), len(fit.names) + 1))
     restrictions, values = system[:, :-1], system[:, -1]
     values[:] = [value for _, value in equations]
@@ -55,8 +62,9 @@ def wald(fit: Estimates, hypotheses: str) -> TestResult:
     # An orthonormal basis for the restrictions avoids squaring their condition number.
     axes, triangle = np.linalg.qr(solution.transform @ restrictions.T)
     effects = ratio(np.linalg.solve(triangle.T, gaps), fit.sigma)
-    statistic = wald_statistic(effects, None if meat is None else axes.T @ meat @ axes)
-    return f_test(f"Wald test of {hypotheses}", statistic, len(equations), fit.df_tests)
+    return f_test(
+        f"Wald test of {hypotheses}", sandwich.chi2(axes, effects), len(equations), sandwich
+    )
 
 
 def _eliminate(system: Floats, spreads: Floats) -> bool:

@@ -1,43 +1,66 @@
-"""Whether instruments are strong, valid and needed. As in fixest, errors are taken as classical."""
+"""Whether instruments are strong, valid and needed.
 
-from streamreg.errors import ModelError
+Each test is a Wald test in a regression of its own, under the fit's kind of covariance.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.covariance import Sandwich
+from streamreg.inference.columns import Columns
 from streamreg.inference.distributions import chi2_pvalue, ratio
-from streamreg.inference.estimates import Estimates
 from streamreg.inference.hypotheses import TestResult, f_test
-from streamreg.inference.least_squares import Stages
+from streamreg.inference.solution import Solution
+from streamreg.kernels.compile import Floats
 
 
-def first_stage(fit: Estimates) -> dict[str, TestResult]:
-    stages = _stages(fit)
-    df = fit.df_resid + stages.endogenous - stages.excluded
-    return {
-        name: f_test(
-            f"First-stage F of {name}", _f(shares, stages.excluded, df), stages.excluded, df
-        )
-        for name, shares in stages.first.items()
-    }
+class Auxiliary(NamedTuple):
+    solution: Solution
+    axes: Floats
+    """The combinations of its coordinates that are zero under the hypothesis."""
+
+    def f_test(self, name: str, sandwich: Sandwich) -> TestResult:
+        return f_test(name, self._chi2(sandwich), self.axes.shape[1], sandwich)
+
+    def j_test(self, sandwich: Sandwich) -> TestResult:
+        """The minimum of the two-step GMM criterion, which has no small-sample factor."""
+        statistic, df = self._chi2(sandwich) * sandwich.factor, self.axes.shape[1]
+        name = "Sargan" if sandwich.meat is None else "Hansen's J"
+        return TestResult(name, statistic, df, chi2_pvalue(statistic, df), vcov_type=sandwich.name)
+
+    def _chi2(self, sandwich: Sandwich) -> float:
+        values = ratio(self.solution.effects @ self.axes, self.solution.sigma)
+        return sandwich.chi2(self.axes, values)
 
 
-def sargan(fit: Estimates) -> TestResult | None:
-    stages = _stages(fit)
-    if not (df := stages.excluded - stages.endogenous):
-        return None
-    statistic = float(ratio(fit.nobs * stages.projected, fit.sse))
-    return TestResult("Sargan", statistic, df, chi2_pvalue(statistic, df))
+def auxiliary_regressions(solution: Solution) -> list[Auxiliary]:
+    """Each first stage, then Wu-Hausman's, then Sargan's if there are instruments to spare."""
+    problem = solution.problem
+    if not problem.model.instruments:
+        return []
+    exogenous, endogenous, instruments, outcome = problem.parts()
+    known = exogenous + instruments
+    stages = [problem.regress(known, endogenous.take([j])) for j in range(len(endogenous))]
+    found = [_last_of(stage, instruments) for stage in stages]
+
+    # First-stage residuals that are collinear are aliased here, and cost the test their df.
+    directions = np.concatenate([stage.residual for stage in stages], axis=1)
+    left = replace(endogenous, directions=directions, references=(0,) * len(stages))
+    found.append(_last_of(problem.regress(exogenous + endogenous + left, outcome), left))
+
+    if stages[0].rank > solution.rank:
+        moments = problem.regress(known, replace(outcome, directions=solution.residual))
+        moments = replace(moments, residual=solution.residual, sse=solution.sse)
+        axes, _ = np.linalg.qr(moments.coordinates_of(solution), mode="complete")
+        found.append(Auxiliary(moments, axes[:, solution.rank :]))
+    return found
 
 
-def wu_hausman(fit: Estimates) -> TestResult:
-    stages = _stages(fit)
-    df = stages.endogenous, fit.df_resid - stages.endogenous
-    return f_test("Wu-Hausman", _f(stages.augmented, *df), *df)
-
-
-def _f(shares: tuple[float, float], df: int, df_resid: int) -> float:
-    explained, left = shares
-    return float(ratio(explained * df_resid, left * df))
-
-
-def _stages(fit: Estimates) -> Stages:
-    if fit._solution.stages is None:
-        raise ModelError(f"{fit.formula} has no instruments, as 'y ~ x | price ~ cost' has.")
-    return fit._solution.stages
+def _last_of(solution: Solution, last: Columns) -> Auxiliary:
+    """For the hypothesis that the last columns add nothing."""
+    count = int(solution.kept[-len(last) :].sum())
+    return Auxiliary(solution, np.eye(solution.rank, count, count - solution.rank))

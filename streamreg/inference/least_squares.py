@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamreg.inference.columns import Columns
 from streamreg.inference.geometry import ARITHMETIC_NOISE, Geometry, product, transposed
 from streamreg.kernels.compile import Floats, Mask
+from streamreg.kernels.orthogonalize import NORM
 from streamreg.kernels.workspace import padded
 
 _MANY_COLUMNS = 512  # from which Gram-Schmidt in double-double takes long enough to notice
@@ -16,22 +17,7 @@ _MARGIN = 1e-4  # of each column's square, that the others must leave for float6
 
 
 @dataclass(frozen=True)
-class Stages:
-    """The sums of squares behind the tests of an instrumented fit."""
-
-    first: dict[str, tuple[float, float]]
-    """By endogenous column: what the excluded instruments explain, and what is left."""
-    excluded: int
-    """The rank that the excluded instruments add."""
-    endogenous: int
-    projected: float
-    """What the instruments explain of the residuals."""
-    augmented: tuple[float, float]
-    """What the first stage's fitted values add to least squares, and what is then left."""
-
-
-@dataclass(frozen=True)
-class Solution:
+class Regression:
     """The regression of one column on others, with an orthonormal basis Q for their span.
 
     Covariances are kept in that basis, where they are well conditioned whatever the design is.
@@ -54,7 +40,6 @@ class Solution:
     sse: float
     projections: Floats | None = None
     """With instruments, the projection of `basis` on them, which is what is orthogonal."""
-    stages: Stages | None = None
 
     @property
     def rank(self) -> int:
@@ -70,9 +55,18 @@ class Solution:
         return self.score_basis[0] / self.norms[:, None]  # type: ignore[no-any-return]
 
 
-def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Solution:
-    if len(columns) >= _MANY_COLUMNS and (solution := _by_cholesky(geometry, columns, outcome)):
-        return solution
+def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Regression:
+    if len(columns) >= _MANY_COLUMNS and (found := _by_cholesky(geometry, columns, outcome)):
+        return found
+    order = columns.order_of_keeping()
+    if order == sorted(order):
+        return _by_gram_schmidt(geometry, columns, outcome)
+    found, back = _by_gram_schmidt(geometry, columns.take(order), outcome), np.argsort(order)
+    by_column = {name: getattr(found, name)[..., back] for name in ("kept", "coef", "transform")}
+    return replace(found, columns=columns, **by_column)
+
+
+def _by_gram_schmidt(geometry: Geometry, columns: Columns, outcome: Columns) -> Regression:
     both, count = columns + outcome, len(columns)
     left = geometry.residuals(both.directions, both.rounding, count)
     kept = left.squares[:count] > 0
@@ -81,7 +75,7 @@ def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Sol
     effects = product(outcome.directions, left.images)[0, 0, rows] / norms
     # A constant response must not seem to be explained by rounding errors.
     effects[np.abs(effects) < ARITHMETIC_NOISE**2 * np.abs(effects).max(initial=0)] = 0
-    return Solution(
+    return Regression(
         columns=columns,
         kept=kept,
         coef=0.0 - left.coefficients[count, :count],
@@ -94,7 +88,7 @@ def least_squares(geometry: Geometry, columns: Columns, outcome: Columns) -> Sol
     )
 
 
-def _by_cholesky(geometry: Geometry, columns: Columns, outcome: Columns) -> Solution | None:
+def _by_cholesky(geometry: Geometry, columns: Columns, outcome: Columns) -> Regression | None:
     """In float64 with one step of refinement in double-double, if that keeps twelve digits."""
     from scipy import sparse
     from scipy.linalg import lapack
@@ -105,7 +99,7 @@ def _by_cholesky(geometry: Geometry, columns: Columns, outcome: Columns) -> Solu
         shifts[1:], directions[0, 1:, 0] = directions[0, 1:, 0], 0.0
     x, sums = sparse.csr_array(directions[0, :-1]), geometry.sums[0]
     sizes = abs(x) @ np.sqrt(np.abs(sums.diagonal()))
-    if not (columns.rounding + abs(x) @ geometry.noise < _MARGIN**1.5 * sizes).all():
+    if not (columns.rounding[:, NORM] + abs(x) @ geometry.noise < _MARGIN**1.5 * sizes).all():
         return None
     gram = (x @ (x @ sums).T).T
     _, failed = lapack.dpotrf(gram - np.diag(_MARGIN * sizes**2).T, lower=True, overwrite_a=True)
@@ -137,4 +131,4 @@ def _by_cholesky(geometry: Geometry, columns: Columns, outcome: Columns) -> Solu
     transform[:, 0] -= transform @ shifts[:-1]
     (sse,) = geometry.residuals(residual, outcome.rounding, 0).squares
     kept, norms = np.ones(count, bool), np.ones(count)
-    return Solution(columns, kept, coef, basis, norms, effects, transform, residual, float(sse))
+    return Regression(columns, kept, coef, basis, norms, effects, transform, residual, float(sse))

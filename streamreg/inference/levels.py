@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
+from streamreg.design.expressions.vectors import as_stored
 from streamreg.errors import DataError, unknown_name
 from streamreg.formula import Category, Factor
 
@@ -42,4 +43,6 @@ def reference_level(factor: Factor, levels: list[Any]) -> Any:
         value = float(level) if isinstance(level, Decimal) and isinstance(wanted, float) else level
         if value == wanted or str(level) == str(wanted):
             return level
+    if isinstance(wanted, float) and as_stored(wanted, 4) in levels:
+        return as_stored(wanted, 4)
     raise unknown_name("level", str(wanted), map(str, levels), f"the rows used for {factor}")

@@ -18,8 +18,7 @@ from streamreg.errors import ModelError
 from streamreg.formula import Model
 from streamreg.inference.elastic_net import ElasticNet
 from streamreg.inference.geometry import matmul, product
-from streamreg.inference.least_squares import Solution
-from streamreg.inference.solution import Problem
+from streamreg.inference.solution import Problem, Solution
 from streamreg.inference.support import require_plain
 from streamreg.kernels.compile import Floats
 from streamreg.kernels.workspace import padded

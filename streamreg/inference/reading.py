@@ -42,7 +42,6 @@ class ReadRows:
     stored: Operands
     regressed: Operands
     """The same less the fixed effects. Every slot is then dense, and slot 0 is to be ignored."""
-    singletons: int = 0
     memory: object = None
 
 
@@ -72,7 +71,7 @@ class Reader:
         stored = Operands(encoded.frame(cells, UNWEIGHTED), self.slots.sparse, self.origin, tile)
         if self.absorbed is None:
             return ReadRows(encoded, cells, stored, stored)
-        levels, before = self.slots.of_effects(cells), np.count_nonzero(keep)
+        levels = self.slots.of_effects(cells)
         for alive, codes in (
             zip(self.absorbed.alive, levels, strict=True) if self._has_singletons else ()
         ):
@@ -87,22 +86,13 @@ class Reader:
             subtract_effects(values, codes, effects)
         frame, tile = frame_of(values, keep), workspace.tile(self.dense)
         regressed = Operands(frame, NO_CATEGORIES, np.zeros(self.dense), tile)
-        singletons = int(before - np.count_nonzero(keep))
-        return ReadRows(encoded, cells, stored, regressed, singletons, values)
+        return ReadRows(encoded, cells, stored, regressed, values)
 
     def empty_products(self) -> Products:
         """For sums over regressed rows."""
         if self.absorbed is None:
             return self.slots.empty_products()
         return Products(dense_slots(self.dense), self.dense, self._response)
-
-    def about_origin(self, products: Products) -> Floats:
-        """Sums over regressed rows, in the coordinates of the state."""
-        products.move(np.zeros(self.dense) if self.absorbed else self.origin)
-        sums = products.symmetric()
-        if self.absorbed:
-            sums[:, 0] = sums[:, :, 0] = 0.0
-        return sums
 
     def _require_comparable(self, levels: Codes, encoded: Encoded) -> None:
         assert self.absorbed is not None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamreg.covariance.base import square_root
 from streamreg.errors import ModelError
 from streamreg.inference.distributions import t_critical
 from streamreg.inference.estimates import Estimates
@@ -12,6 +13,8 @@ from streamreg.inference.rows import QuadraticForm, RowBlock
 from streamreg.kernels.compile import Floats, Mask
 
 RowResult = Callable[[RowBlock], Floats | Mask]
+
+_INVOLVED = 1e-10  # of the variance
 
 
 def fitted(block: RowBlock) -> Floats:
@@ -72,22 +75,35 @@ class Bound:
     noise: float
     """1 if the interval is for a new observation of weight 1, and 0 if it is for the mean."""
     reach: float
+    unknown: QuadraticForm | None = None
+    """The part of the fitted value that rests on rows whose variance cannot be estimated."""
 
     def __call__(self, block: RowBlock) -> Floats:
-        return block.fitted + self.reach * np.sqrt(block.quadratic(self.variance) + self.noise)
+        variance = block.quadratic(self.variance)
+        if self.unknown is not None:
+            variance[block.quadratic(self.unknown) > _INVOLVED * variance] = np.nan
+        return block.fitted + self.reach * np.sqrt(variance + self.noise)
 
 
 def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, RowResult]:
     if interval not in ("confidence", "prediction"):
         raise ModelError(f"interval must be 'confidence' or 'prediction', not {interval!r}.")
-    solution, meat = fit._solution, fit._covariance.meat
-    factor = solution.basis[0] / solution.norms[:, None]
-    if meat is not None:
-        variances, axes = np.linalg.eigh(meat)
-        factor = (axes * np.sqrt(np.maximum(variances, 0))).T @ factor
-    variance = QuadraticForm.of(factor, fit._problem.moments)
+    solution, sandwich = fit._solution, fit._sandwich
+    basis = solution.basis[0] / solution.norms[:, None]
+
+    def form(matrix: Floats | None) -> QuadraticForm:
+        factor = basis if matrix is None else square_root(matrix) @ basis
+        return QuadraticForm.of(factor, solution.problem.moments)
+
+    variance, unknown = (
+        form(sandwich.meat),
+        None if sandwich.unknown is None else form(sandwich.unknown),
+    )
     noise, reach = float(interval == "prediction"), t_critical(level, fit.df_tests) * fit.sigma
-    return {"lower": Bound(variance, noise, -reach), "upper": Bound(variance, noise, reach)}
+    return {
+        "lower": Bound(variance, noise, -reach, unknown),
+        "upper": Bound(variance, noise, reach, unknown),
+    }
 
 
 class Extrapolation:

@@ -10,14 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.design.encoder import Encoder
+from streamreg.design.layout import Layout
 from streamreg.formula import Factor
-from streamreg.inference.estimates import Estimates
-from streamreg.inference.reading import Operands, Reader
+from streamreg.inference.reading import Operands, Reader, ReadRows
+from streamreg.inference.solution import Solution
 from streamreg.inference.support import require_leverage
 from streamreg.kernels import rows as kernels
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.sources import Batch
+from streamreg.statistics.groups import Groups
 from streamreg.statistics.moments import Moments, too_large
+from streamreg.statistics.products import Products
 from streamreg.statistics.slots import Slots
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
@@ -44,20 +47,28 @@ class RowModel:
     """What a worker needs of a fit. Each partition takes its own `fork`."""
 
     def __init__(
-        self, fit: Estimates, leverage: bool = False, predicting: bool = False, fitted: bool = False
+        self,
+        solution: Solution,
+        leverage: bool = False,
+        predicting: bool = False,
+        fitted: bool = False,
+        scores: bool = False,
     ) -> None:
-        """`leverage` must be asked for. Asking for `fitted` saves a second look at the rows."""
-        problem, solution = fit._problem, fit._solution
-        self.reader = Reader(problem, _predictors(fit) if predicting else None)
-        self.slots.idle = _idle_groupings(fit) if predicting else frozenset()
-        self.sigma, self.df_resid, self.rank = fit.sigma, fit.df_resid, fit.nobs - fit.df_resid
-        self.residual = self.regressed(solution.residual)
+        """`leverage` and `scores` must be asked for. Asking for `fitted` saves a second look."""
+        solution = getattr(solution, "_solution", solution)
+        problem = solution.problem
+        self.reader = Reader(problem, _predictors(solution) if predicting else None)
+        self.slots.idle = _idle_groupings(solution) if predicting else frozenset()
+        self.sigma, self.df_resid = solution.sigma, solution.df_resid
+        self.rank, self.rows = solution.nobs - solution.df_resid, problem.counts.rows
+        self.residual = solution.for_rows(solution.residual)
+        self.axes = solution.row_axes if scores else np.empty((0, 0))
         self.response = problem.catalogue().factors([problem.model.response]).directions
         size = len(self.slots)
         norms = np.sqrt(np.abs(problem.moments.matrix[0].diagonal()[:size]))
         self.magnitude = float(np.abs(self.residual[0, 0, :size]) @ norms)
         """The norm of the terms that cancel in the residuals."""
-        self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(fit.sse)
+        self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(solution.sse)
         self.at_once = self.residual
         """The directions that every block finds."""
         if fitted and not (self.exact or problem.absorbed):
@@ -65,9 +76,9 @@ class RowModel:
         self.hat = self.level_leverage = None
         if leverage:
             require_leverage(problem.model)
-            self.hat = QuadraticForm.of(self.regressed(solution.orthonormal), problem.moments)
+            self.hat = QuadraticForm.of(solution.row_axes, problem.moments)
             if problem.absorbed:
-                self.level_leverage = 1 / problem.moments.effects[0].sums[:, 0]
+                self.level_leverage = 1 / problem.moments.effects[0].weights
 
     @property
     def encoder(self) -> Encoder:
@@ -81,12 +92,17 @@ class RowModel:
     def origin(self) -> Floats:
         return self.reader.origin
 
-    def regressed(self, directions: Floats) -> Floats:
-        """Directions to apply to rows, of whose constant fixed effects leave nothing."""
-        directions = directions.copy()
-        if self.reader.absorbed:
-            directions[..., 0] = 0.0
-        return directions
+    @property
+    def layout(self) -> Layout:
+        return self.slots.layout
+
+    @property
+    def effect_sizes(self) -> list[int]:
+        """The levels of each fixed effect, those of singletons included."""
+        return [groups.count for groups in self.slots.of_effects(self.slots.groups)]
+
+    def empty_products(self) -> Products:
+        return self.reader.empty_products()
 
     def fork(self) -> RowModel:
         result = copy.copy(self)
@@ -97,18 +113,18 @@ class RowModel:
         return RowBlock(self, batch)
 
 
-def _predictors(fit: Estimates) -> frozenset[Factor]:
+def _predictors(solution: Solution) -> frozenset[Factor]:
     """The model's own, and any by whose cells a sub-model's columns are held."""
-    model, slots = fit._problem.model, fit._problem.moments.slots
+    model, slots = solution.problem.model, solution.problem.moments.slots
     terms = (*model.terms, *model.effects, *model.endogenous)
     factors = {*model.offsets, *(factor for term in terms for factor in term.factors)}
-    idle = _idle_groupings(fit)
+    idle = _idle_groupings(solution)
     held = (each.factors for i, each in enumerate(slots.layout.groupings) if i not in idle)
     return frozenset(factors.union(*held))
 
 
-def _idle_groupings(fit: Estimates) -> frozenset[int]:
-    slots, used = fit._problem.moments.slots, fit._solution.columns.directions[0].any(axis=0)
+def _idle_groupings(solution: Solution) -> frozenset[int]:
+    slots, used = solution.problem.moments.slots, solution.columns.directions[0].any(axis=0)
     return frozenset(
         index
         for index, grouping in enumerate(slots.layout.groupings)
@@ -119,9 +135,10 @@ def _idle_groupings(fit: Estimates) -> frozenset[int]:
 class RowBlock:
     """The rows of one batch. Results by row are NaN where `keep` is False, and made on demand."""
 
-    def __init__(self, model: RowModel, batch: Batch) -> None:
+    def __init__(self, model: RowModel, batch: Batch, rows: ReadRows | None = None) -> None:
+        """`rows` has the batch as another model of the same problem has read it."""
         self.model, self.batch = model, batch
-        self.rows = model.reader.read(batch)
+        self.rows = rows or model.reader.read(batch)
         self.encoded, self.cells = self.rows.encoded, self.rows.cells
         self._operands = self.rows.regressed
         self._projected = _project(self._operands, model.at_once, model.exact)
@@ -147,12 +164,12 @@ class RowBlock:
     @property
     def precision(self) -> Floats | None:
         """The precision weights, if the model has any."""
-        return None if self._frequency else self._weights
+        return None if self._frequency else self.weights
 
     @property
     def copies(self) -> Floats | None:
         """The frequency weights, if the model has any."""
-        return self._weights if self._frequency else None
+        return self.weights if self._frequency else None
 
     @cached_property
     def standardized(self) -> Floats:
@@ -160,6 +177,35 @@ class RowBlock:
         with np.errstate(all="ignore"):
             scaled = self.residual / self.model.sigma
             return scaled if self.precision is None else scaled * np.sqrt(self.precision)
+
+    @cached_property
+    def score(self) -> Floats:
+        """w·e/σ̂, for one copy of each row. Times the row's coordinates in Q, it is its scores."""
+        scaled = self.residual / (self.model.sigma or 1.0)
+        return scaled if self.precision is None else scaled * self.precision
+
+    def scores(self) -> Floats:
+        """By coordinate and row that is used."""
+        coordinates = self.project(self.model.axes)
+        coordinates *= self.score
+        return self.kept(coordinates)
+
+    @property
+    def effect_levels(self) -> Codes:
+        """By fixed effect and row."""
+        return self.model.slots.of_effects(self.cells)
+
+    def encode(self, groups: Groups) -> Codes:
+        """The group of each row that is used."""
+        codes, labels = np.empty(len(self), np.int32), map(self.batch.data.column, groups.names)
+        groups.encode(list(labels), self.keep, self.batch.start, codes)
+        return codes
+
+    def add_products(self, weights: Floats, products: Products) -> None:
+        """products += Σ weights[row] · the row's slots times themselves"""
+        frame, sparse = self._operands[:2]
+        # The kernel takes a row of weight zero out of `keep`.
+        products.add(frame._replace(weights=weights, keep=frame.keep.copy()), sparse)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -205,7 +251,7 @@ class RowBlock:
         return self.model.reader.frequency
 
     @property
-    def _weights(self) -> Floats | None:
+    def weights(self) -> Floats | None:
         return self.encoded.weights if len(self.encoded.weights) else None
 
 

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from streamreg.design.layout import Layout
 from streamreg.errors import DataError
 from streamreg.formula import Model
-from streamreg.inference.absorbed import Absorbed, absorb_one
+from streamreg.inference.absorbed import Absorbed, absorb_one, swamping
 from streamreg.inference.columns import Catalogue, Columns
 from streamreg.inference.geometry import Geometry
 from streamreg.inference.instruments import two_stage
-from streamreg.inference.least_squares import Solution, least_squares
+from streamreg.inference.least_squares import Regression, least_squares
+from streamreg.kernels.compile import Floats
 from streamreg.statistics.moments import Counts, Moments
+from streamreg.statistics.products import Products
+
+_SWAMPED, _LOST = 1e8, 1e20  # times the fitted rows' squares
+_HUGE = 1e8
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,8 @@ class Problem:
     moments: Moments
     several_effects: Absorbed | None = None
     """Two or more fixed effects take more than the state to absorb."""
+    with_singletons: Moments | None = None
+    """The sums of all rows, where `moments` had to be made without the singletons."""
 
     def __post_init__(self) -> None:
         if not self.moments.counts.rows:
@@ -34,8 +45,26 @@ class Problem:
     def counts(self) -> Counts:
         return self.absorbed.counts if self.absorbed else self.moments.counts
 
+    @property
+    def df_within(self) -> int:
+        """The observations, less the parameters of the fixed effects."""
+        return self.counts.nobs - (self.absorbed.parameters if self.absorbed else 0)
+
+    @property
+    def state(self) -> Moments:
+        return self.with_singletons or self.moments
+
+    @property
+    def is_swamped(self) -> bool:
+        """Whether singletons are so large that the sums are better made again without them."""
+        return self.absorbed is not None and swamping(self.moments, self.absorbed).max() > _SWAMPED
+
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.moments)
+        return self._catalogue
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self.moments, self.absorbed.total.sums[0] if self.absorbed else None)
 
     def geometry(self) -> Geometry:
         """Of the columns as they are regressed: less their fixed effects."""
@@ -45,7 +74,7 @@ class Problem:
         return self.absorbed.total if self.absorbed else Geometry.of(self.moments.symmetric())
 
     def all_columns(self) -> Columns:
-        exogenous, endogenous, instruments, outcome = self._columns()
+        exogenous, endogenous, instruments, outcome = self.parts()
         return exogenous + endogenous + instruments + outcome
 
     def outcome_squares(self, geometry: Geometry, centred: bool) -> float:
@@ -56,13 +85,29 @@ class Problem:
     def solve(self) -> Solution:
         if not self.counts.rows:
             raise DataError("No usable rows: every row is alone in a level of a fixed effect.")
+        self._require_digits()
         if self.model.instruments:
-            return two_stage(self.geometry(), *self._columns())
+            return Solution.of(self, two_stage(self.geometry(), *self.parts()))
         catalogue = self.catalogue()
-        columns, outcome = catalogue.design(self.model), catalogue.outcome(self.model)
-        return least_squares(self.geometry(), columns, outcome)
+        return self.regress(catalogue.design(self.model), catalogue.outcome(self.model))
 
-    def _columns(self) -> tuple[Columns, Columns, Columns, Columns]:
+    def regress(self, columns: Columns, outcome: Columns) -> Solution:
+        return Solution.of(self, least_squares(self.geometry(), columns, outcome))
+
+    def _require_digits(self) -> None:
+        if self.absorbed is None:
+            return
+        # A column that varies only among singletons loses all its digits too, but rightly.
+        is_huge = np.abs(self.moments.extent[:, 1:]).max(axis=0) > _HUGE
+        if (lost := is_huge & (swamping(self.moments, self.absorbed) > _LOST)).any():
+            name = self.moments.layout.name(1 + int(lost.argmax()))
+            raise DataError(
+                f"A singleton row has so large a value of {name} that the sums of the other rows "
+                "are lost beside it. Rule it out with where=."
+            )
+
+    def parts(self) -> tuple[Columns, Columns, Columns, Columns]:
+        """The exogenous columns, the endogenous ones, the instruments and the outcome."""
         catalogue, model = self.catalogue(), self.model
         return (
             catalogue.regressors(model),
@@ -70,6 +115,64 @@ class Problem:
             catalogue.terms(model, model.instruments, after=model.terms),
             catalogue.outcome(model),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solution(Regression):
+    """A regression on the rows of a problem."""
+
+    problem: Problem
+
+    @classmethod
+    def of(cls, problem: Problem, regression: Regression) -> Solution:
+        return cls(problem=problem, **vars(regression))
+
+    @property
+    def layout(self) -> Layout:
+        return self.problem.moments.layout
+
+    @property
+    def nobs(self) -> int:
+        return self.problem.counts.nobs
+
+    @property
+    def effect_sizes(self) -> list[int]:
+        """The levels of each fixed effect, without those of singletons."""
+        return self.problem.absorbed.levels if self.problem.absorbed else []
+
+    @property
+    def df_resid(self) -> int:
+        return self.problem.df_within - self.rank
+
+    @property
+    def sigma(self) -> float:
+        return math.sqrt(self.sse / self.df_resid) if self.df_resid > 0 else math.nan
+
+    @property
+    def row_axes(self) -> Floats:
+        """Q, to apply to rows."""
+        return self.for_rows(self.orthonormal)
+
+    def for_rows(self, directions: Floats) -> Floats:
+        """Directions to apply to rows, of whose constant fixed effects leave nothing."""
+        directions = directions.copy()
+        if self.problem.absorbed:
+            directions[..., 0] = 0.0
+        return directions
+
+    def in_basis(self, products: Products) -> Floats:
+        """Qᵀ·S·Q, for sums of products S of the rows as they are regressed."""
+        absorbed = self.problem.absorbed
+        products.move(np.zeros_like(products.origin) if absorbed else self.problem.moments.origin)
+        basis = self.for_rows(self.score_basis)
+        return (
+            Geometry.of(products.symmetric()).gram(basis, basis) / self.norms / self.norms[:, None]
+        )
+
+    def coordinates_of(self, other: Regression) -> Floats:
+        """By column of this Q and column of the other's, their inner product."""
+        gram = self.problem.geometry().gram(self.score_basis, other.score_basis)
+        return gram / self.norms[:, None] / other.norms
 
 
 def no_usable_rows(moments: Moments) -> DataError:

@@ -1,16 +1,7 @@
 """Refusing, by name, the combinations that have no exact answer here."""
 
-from streamreg.design.spec import RowRules
 from streamreg.errors import ModelError
 from streamreg.formula import Model
-from streamreg.inference.vcov import NeweyWest, Vcov
-
-
-def require_supported(vcov: Vcov, model: Model, rules: RowRules) -> None:
-    if isinstance(vcov, NeweyWest) and rules.frequency:
-        raise ModelError("Newey-West errors need rows in time order, which freq_weights hides.")
-    if vcov in ("HC2", "HC3"):
-        require_leverage(model)
 
 
 def require_one_pass(model: Model, what: str) -> None:

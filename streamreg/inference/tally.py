@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.inference.estimates import Estimates
 from streamreg.inference.geometry import ARITHMETIC_NOISE
 from streamreg.inference.rows import RowBlock, RowModel
+from streamreg.inference.solution import Solution
 from streamreg.kernels.residuals import sum_of_squares
 
 
@@ -18,8 +18,6 @@ from streamreg.kernels.residuals import sum_of_squares
 class Tally:
     rows: int = 0
     sse: float = 0.0
-    unidentified: int = 0
-    """Rows with no cluster id."""
 
     @classmethod
     def of(cls, block: RowBlock) -> Tally:
@@ -27,14 +25,13 @@ class Tally:
         return cls(int(np.count_nonzero(block.keep)), squares)
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(
-            self.rows + other.rows, self.sse + other.sse, self.unidentified + other.unidentified
-        )
+        return Tally(self.rows + other.rows, self.sse + other.sse)
 
-    def require_fitted(self, fit: Estimates, model: RowModel) -> None:
-        rows, rounding = fit._problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
+    def require_fitted(self, fit: Solution, model: RowModel) -> None:
+        fit = getattr(fit, "_solution", fit)
+        rows, rounding = fit.problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
         # An SSE of zero stands for any that is below the noise.
-        noise = 2 * np.abs(model.residual[0, 0]) @ fit._problem.geometry().noise
+        noise = 2 * np.abs(model.residual[0, 0]) @ fit.problem.geometry().noise
         slack = 1e-10 * fit.sse + rounding * math.sqrt(fit.sse) + noise**2
         if self.rows != rows:
             difference = f"it has {self.rows:,} usable rows, and the fit had {rows:,}"

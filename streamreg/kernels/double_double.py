@@ -42,6 +42,11 @@ def add(a: Pair, b: Pair) -> Pair:
     return normalize(high, error + (a[1] + b[1]))
 
 
+def add_to(total: Floats, more: Floats) -> None:
+    """total += more, for whole arrays, from Python."""
+    total[0], total[1] = add((total[0], total[1]), (more[0], more[1]))
+
+
 @inline
 def multiply(a: Pair, b: Pair) -> Pair:
     """a·b, whose low part may be a few units of the high part's last place."""

@@ -7,7 +7,14 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, kernel
 from streamreg.kernels.group_sums import ORIGIN, entry, record_of, triangle
-from streamreg.kernels.orthogonalize import BLOCK, orthogonalize
+from streamreg.kernels.orthogonalize import (
+    BLOCK,
+    HIDDEN,
+    MOST_HIDDEN,
+    NORM,
+    ROUNDING_FIELDS,
+    orthogonalize,
+)
 from streamreg.kernels.workspace import aligned_zeros, padded
 
 
@@ -15,7 +22,7 @@ class Design(NamedTuple):
     directions: Floats
     """The regressors and then the outcome, as combinations of the unshifted dense columns."""
     rounding: Floats
-    """By dense column, the relative error of its stored type."""
+    """By dense column: its relative and absolute error, and the hidden shares of its spread."""
     noise: float
     """The relative size of a residual that errors in the sums could fake."""
     smallest_square: float
@@ -52,7 +59,7 @@ def new_scratch(count: int, columns: int) -> Scratch:
         noise=np.zeros(size),
         directions=aligned_zeros(2, count, size),
         lengths=np.full(count, columns, np.int64),
-        rounding=np.zeros(count),
+        rounding=np.zeros((count, ROUNDING_FIELDS)),
         images=aligned_zeros(2, count, size),
         coefficients=aligned_zeros(2, count, padded(count)),
         squares=np.zeros((2, 1, count)),
@@ -100,16 +107,18 @@ def _unpack(records: Floats, group: int, design: Design, work: Scratch) -> bool:
         varies = square != 0 or total != 0
         if varies or origin != 0:
             underflow |= (square if varies else raw_square) < design.smallest_square
-        error = design.rounding[0, j] * np.sqrt(raw_square) + design.rounding[1, j] * np.sqrt(
-            weight
-        )
+        errors = design.rounding[:, j]
+        known = errors[0] * np.sqrt(raw_square) + errors[1] * np.sqrt(weight)
+        spread = np.sqrt(max(square - total * (total / weight), 0.0)) if weight else 0.0
         for k in range(count):
             share = design.directions[k, j]
             dd.put(work.directions, k, j, (share, 0.0))
             if j and share:
                 constant = dd.add(dd.get(work.directions, k, 0), (share * origin, 0.0))
                 dd.put(work.directions, k, 0, constant)
-                work.rounding[k] += error
+                work.rounding[k, NORM] += known
+                work.rounding[k, HIDDEN] += errors[2] * spread
+                work.rounding[k, MOST_HIDDEN] += errors[3] * spread
     for j in range(columns):
         dd.put(work.outcome, 0, j, dd.get(work.directions, count - 1, j))
     return underflow

@@ -10,6 +10,15 @@ from streamreg.kernels.compile import Floats, Integers, kernel
 
 BLOCK = 16  # columns that share one read of each earlier column
 
+# The fields of `rounding`, each a norm over the rows.
+NORM = 0
+"""Of the error that a column's type and expression account for."""
+HIDDEN = 1
+"""Of the error that it may have from arithmetic before it was stored; 0 if its type is exact."""
+MOST_HIDDEN = 2
+"""Of the most that the hidden errors of the columns that explain it may account for."""
+ROUNDING_FIELDS = 3
+
 
 @kernel
 def orthogonalize(
@@ -28,8 +37,7 @@ def orthogonalize(
 
     On return, residual k is Σᵢ coefficients[k, i] · column i, its sum of squares is squares[k],
     and images[k] is sums · residual k. A residual no larger than noise gets a square of zero and
-    explains nothing. rounding[k] is the norm of the error with which column k was stored, and
-    directions up to k are zero from lengths[k] on.
+    explains nothing. Directions up to k are zero from lengths[k] on.
     """
     last = min(first + BLOCK, len(lengths))
     for i in range(last):
@@ -39,11 +47,13 @@ def orthogonalize(
             for j in range(sums.shape[1]):
                 dd.put(images, i, j, dd.dot(dd.row(sums, j), direction, lengths[i]))
             square = dd.dot(direction, dd.row(images, i), lengths[i])
-            noise = 0.0
+            noise = hidden = 0.0
             for j in range(lengths[i]):
                 noise += abs(directions[0, i, j]) * noise_of_slots[j]
             for j in range(i + 1 if i < regressors else 0):
-                noise += abs(coefficients[0, i, j]) * rounding[j]
+                noise += abs(coefficients[0, i, j]) * rounding[j, NORM]
+                hidden += abs(coefficients[0, i, j]) * rounding[j, HIDDEN]
+            noise += min(hidden, rounding[i, MOST_HIDDEN])
             dd.put(squares, 0, i, square if square[0] > noise * noise else (0.0, 0.0))
         if i >= regressors or squares[0, 0, i] == 0:
             continue

@@ -3,6 +3,9 @@
 codes[q, r] is the level of effect q in row r. All effects' levels are numbered in one sequence.
 """
 
+import numpy as np
+
+from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, inline, kernel
 from streamreg.kernels.vectors import load_block, splat, store_block
 
@@ -23,6 +26,29 @@ def transfer(sources: Codes, targets: Codes, weights: Floats, source: Floats, ou
             for q in range(len(targets)):
                 level = targets[q, r]
                 store_block(out, level, j, 1, load_block(out, level, j, 1, WIDTH) + value)
+
+
+@kernel
+def subtract_exactly(codes: Codes, weights: Floats, effects: Floats, sums: Floats) -> None:
+    """sums[:, each level of row r] −= weights[r] · Σ effects[each level of row r], in double-double
+
+    A weight is the square of its rounded root, as it is in the sums.
+    """
+    zero = splat(0.0, WIDTH)
+    for j in range(0, effects.shape[1], WIDTH):
+        for r in range(codes.shape[1]):
+            value = zero, zero
+            for q in range(len(codes)):
+                value = dd.add(value, (zero - load_block(effects, codes[q, r], j, 1, WIDTH), zero))
+            if len(weights):
+                root = splat(np.sqrt(weights[r]), WIDTH), zero
+                value = dd.multiply(value, dd.multiply(root, root))
+            for q in range(len(codes)):
+                level = codes[q, r]
+                high = load_block(sums[0], level, j, 1, WIDTH)
+                high, low = dd.add((high, load_block(sums[1], level, j, 1, WIDTH)), value)
+                store_block(sums[0], level, j, 1, high)
+                store_block(sums[1], level, j, 1, low)
 
 
 @inline
@@ -71,20 +97,31 @@ def tally_neighbours(codes: Codes, copies: Floats, degrees: Integers, sums: Code
 
 
 @kernel
-def peel(degrees: Integers, sums: Codes, stack: Codes, row: Codes) -> None:
-    """Remove each row that is alone in one of its levels, until none is."""
+def peel(
+    degrees: Integers, sums: Codes, stack: Codes, row: Codes, table: Floats, alone: Mask
+) -> None:
+    """Remove each row that is alone in one of its levels, until none is.
+
+    That level is marked `alone`, and keeps the row's sums in `table`. The row's other levels lose
+    them.
+    """
     for start in range(len(degrees)):
         stack[0], height = start, 1
         while height:
             height -= 1
-            if degrees[stack[height]] != 1:
+            own = stack[height]
+            if degrees[own] != 1:
                 continue
+            alone[own] = True
             for q in range(len(row)):
-                row[q] = sums[stack[height], q]
+                row[q] = sums[own, q]
             for level in row:
                 degrees[level] -= 1
                 for other in range(len(row)):
                     sums[level, other] ^= row[other]
+                for s in range(table.shape[2] if level != own else 0):
+                    left = dd.add(dd.get(table, level, s), dd.negative(dd.get(table, own, s)))
+                    dd.put(table, level, s, left)
                 if degrees[level] == 1:
                     stack[height] = level
                     height += 1

@@ -10,7 +10,8 @@ from html import escape
 from streamreg.diagnostics.assumptions import allows_dependence
 from streamreg.diagnostics.findings import Finding, Verdict
 from streamreg.diagnostics.results import Results
-from streamreg.reporting.plain import Table, aligned, number, printable, probability, shortened
+from streamreg.errors import printable
+from streamreg.reporting.plain import Table, aligned, number, probability, shortened
 from streamreg.reporting.summary import Summary
 
 _WIDTH = 78

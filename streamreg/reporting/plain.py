@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamreg.errors import printable
+
 Table = Sequence[Sequence[str]]
 
 
@@ -43,11 +45,6 @@ def probability(p: float) -> str:
     if math.isnan(p):
         return "NaN"
     return "<2e-16" if p < 2e-16 else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
-
-
-def printable(text: str) -> str:
-    """Names from the data, with the characters that would steer a terminal spelled out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def shortened(text: str, length: int) -> str:

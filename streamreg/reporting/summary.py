@@ -6,16 +6,19 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any
 
+import numpy as np
+
 from streamreg.design.kinds import UNITS
+from streamreg.errors import printable
 from streamreg.inference.estimates import Estimates
-from streamreg.inference.instrument_tests import first_stage, sargan, wu_hausman
-from streamreg.reporting.plain import Table, number, printable, probability
+from streamreg.reporting.plain import Table, number, probability
 
 _LEAST_WIDTH = 78
 _LISTED = 10
+_LM_TOLERANCE = 1e-7
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 
 
@@ -81,8 +84,9 @@ def _notes(fit: Estimates) -> Iterator[str]:
     moments = fit._problem.moments
     counts = moments.counts
     yield f"Standard errors: {fit.vcov_type}."
-    if fit._covariance.repaired:
-        yield "The two-way covariance had negative eigenvalues, which were set to zero."
+    if fit._sandwich.note:
+        yield fit._sandwich.note
+    yield from _unknown_errors(fit)
     if fit.n_levels:
         effects = ", ".join(f"{name} ({count:,})" for name, count in fit.n_levels.items())
         yield f"Fixed effects: {effects}. Singleton rows left out: {fit.n_singletons:,}."
@@ -98,6 +102,8 @@ def _notes(fit: Estimates) -> Iterator[str]:
         yield f"Left out: {'; '.join(shares)}."
     if fit.aliased:
         yield f"Aliased, as collinear with earlier terms: {_listed(fit.aliased)}."
+    if names := _nearly_aliased(fit):
+        yield f"Nearly collinear, so that R's lm would drop them, but kept: {_listed(names)}."
     used = {factor.name for factor in fit._problem.model.factors}
     for kind, unit in UNITS.items():
         if names := [n for n, each in moments.layout.spec.kinds if each is kind and n in used]:
@@ -111,9 +117,34 @@ def _notes(fit: Estimates) -> Iterator[str]:
 
 
 def _instrument_notes(fit: Estimates) -> Iterator[str]:
-    tests = [*first_stage(fit).values(), wu_hausman(fit), sargan(fit)]
-    for test in filter(None, tests):
-        yield f"{test.name}: {number(test.statistic)} (p {probability(test.p)})."
+    for test in fit._instrument_tests:
+        figures = f"{number(test.statistic)} (p {probability(test.p)})"
+        yield f"{test.name}: {figures}, {test.vcov_type}."
+
+
+def _unknown_errors(fit: Estimates) -> Iterator[str]:
+    solution = fit._solution
+    if fit.df_resid <= 0 or not (missing := solution.kept & np.isnan(fit.stderr)).any():
+        return
+    pinned = fit._sandwich.is_unknown(solution.transform)
+    for chosen, reason in (
+        (missing & pinned, "a row of leverage 1 sets it, and has no residual to measure it by"),
+        (missing & ~pinned, "its variance is zero but for rounding, as when one cluster sets it"),
+    ):
+        if names := list(compress(fit.names, chosen)):
+            yield f"No standard error for {_listed(names)}: {reason}."
+
+
+def _nearly_aliased(fit: Estimates) -> list[str]:
+    solution = fit._solution
+    if not solution.rank:
+        return []
+    # A column's first entry in `transform` is 1 over the norm that earlier columns leave of it.
+    firsts = (solution.transform != 0).argmax(axis=0)
+    inverses = np.abs(solution.transform[firsts, np.arange(len(firsts))])
+    inverses[: fit._has_intercept] = 0.0
+    lengths = solution.problem.catalogue().lengths(solution.columns)
+    return list(compress(fit.names, solution.kept & (lengths * inverses * _LM_TOLERANCE > 1)))
 
 
 def _listed(names: Sequence[str]) -> str:

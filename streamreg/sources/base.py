@@ -19,6 +19,7 @@ class Use(Enum):
 
     VALUE = "value"  # whatever the source's schema says
     NUMBER = "number"  # a number or a time: a word is an error
+    CLOCK = "clock"  # a time that is read at one offset from UTC: another offset is an error
     LABEL = "label"  # a category or an id: 007 and 7 are different
 
 

@@ -32,13 +32,21 @@ def joined(batches: Iterable[Batch]) -> Iterator[Batch]:
     schema, room = None, 0
     for batch in batches:
         data = batch.data
-        if data.num_rows > room or data.schema != schema:
+        if data.num_rows > room or data.schema != schema or _declares_others(run, data):
             yield from _join(run)
             run, schema = [], data.schema
             room = batch_rows(len(schema)) if _may_join(schema) else 0
         run.append(batch)
         room -= data.num_rows
     yield from _join(run)
+
+
+def _declares_others(run: list[Batch], data: pa.RecordBatch) -> bool:
+    """Joining pandas categoricals with other levels would make up an order for them."""
+    if not run or b'"categorical"' not in (data.schema.metadata or {}).get(b"pandas", b""):
+        return False
+    pairs = zip(run[0].data.columns, data.columns, strict=True)
+    return any(pa.types.is_dictionary(a.type) and a.dictionary != b.dictionary for a, b in pairs)
 
 
 def _may_join(schema: pa.Schema) -> bool:

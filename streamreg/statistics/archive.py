@@ -16,7 +16,7 @@ import pyarrow as pa
 from streamreg.atomic import PathLike, local_path, replacing
 from streamreg.errors import StateError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"streamreg state\n"
 _PREFIX = struct.Struct("<IQ")  # the version, and the length of the header
 _DIGEST_BYTES = 32

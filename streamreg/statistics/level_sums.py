@@ -32,6 +32,11 @@ class LevelSums:
         """By level and slot, rounded to float64. Slot 0 has the level's weight."""
         return self.table[0, : self.levels]
 
+    @property
+    def weights(self) -> Floats:
+        """Of each level, to divide by: 1 for a level with no rows."""
+        return np.where(self.rows > 0, self.sums[:, 0], 1.0)
+
     def copy(self) -> LevelSums:
         result = copy.copy(self)
         used = self.levels + SPARE_ROWS

@@ -73,7 +73,7 @@ class Moments:
         self.products = self.slots.empty_products()
         self.effects = [LevelSums() for _ in self.layout.effects]
         self.rounding = np.zeros((2, len(self.layout.products)))
-        """The largest relative, then absolute error that each dense column was stored with."""
+        """By dense column: its largest relative error, and the RMS of its absolute error."""
 
     @property
     def matrix(self) -> Floats:
@@ -112,6 +112,7 @@ class Moments:
     def add(self, encoded: Encoded, cells: Codes) -> None:
         self._extend()
         frame, sparse, origin = encoded.frame(cells), self.slots.sparse, self.origin.copy()
+        weight = self.products.weight
         try:
             self.products.add(frame, sparse)
         except TooLarge:
@@ -119,7 +120,7 @@ class Moments:
         counts = Counts.of(encoded, self.layout.spec.rules.frequency)
         self.counts += counts
         if counts.rows:
-            self.rounding = np.maximum(self.rounding, encoded.rounding)
+            self._pool_rounding(weight, encoded.rounding_of_kept())
             for effect, codes in zip(self.effects, self.slots.of_effects(cells), strict=True):
                 effect.move(self.slots.table, origin, self.origin)
                 effect.add(frame, sparse, self.origin, codes)
@@ -133,15 +134,21 @@ class Moments:
         places, codes = self.slots.absorb(later.slots)
         self._extend()
         own_origin, later_origin = self.origin.copy(), later.origin.copy()
+        weight = self.products.weight
         self.products.merge(later.products, places)
         for own, theirs, levels in zip(
             self.effects, later.effects, self.slots.of_effects(codes), strict=True
         ):
             own.move(self.slots.table, own_origin, self.origin)
             own.merge(theirs, later.slots.table, (self.origin, later_origin), levels, places)
-        self.rounding = np.maximum(self.rounding, later.rounding)
+        self._pool_rounding(weight, later.rounding)
         self.counts += later.counts
         return self.slots.of_effects(codes)
+
+    def know_levels_of(self, other: Moments) -> None:
+        """Add the other's levels and cells, without its rows."""
+        self.slots.absorb(other.slots)
+        self._extend()
 
     def discount(self, factor: float) -> None:
         """Multiply the weight of every row so far."""
@@ -151,6 +158,14 @@ class Moments:
             self.counts.observations *= factor
         else:
             self.counts.log_weights += self.counts.rows * math.log(factor)
+
+    def _pool_rounding(self, weight: float, later: Floats) -> None:
+        """Take in the rounding of the rows that were added to the first `weight`."""
+        pooled = np.maximum(self.rounding, later)
+        if pooled[1].any() and self.products.weight:
+            share = min(weight / self.products.weight, 1.0)
+            pooled[1] = np.hypot(self.rounding[1] * share**0.5, later[1] * (1 - share) ** 0.5)
+        self.rounding = pooled
 
     def _extend(self) -> None:
         self.products.extend(self.slots.table)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.design.matrices import NO_CATEGORIES
+from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
 from streamreg.kernels.cells import Sparse, accumulate_cells
 from streamreg.kernels.compile import Floats, Integers
@@ -20,7 +21,7 @@ from streamreg.kernels.workspace import aligned_zeros, padded, workspace
 _GROWTH = 8  # of the weight between looks at the origin; it costs at most that factor in error
 
 
-class TooLarge(Exception):
+class TooLarge(DataError):
     """A value is infinite, or its square could overflow."""
 
 
@@ -46,6 +47,10 @@ class Products:
         result.matrix, result.origin = self.matrix.copy(), self.origin.copy()
         result.extent = self.extent.copy()
         return result
+
+    @property
+    def weight(self) -> float:
+        return float(self.matrix[0, 0, 0])
 
     @property
     def sums(self) -> dense.Sums:
@@ -77,7 +82,7 @@ class Products:
             row += dense.CHUNK_ROWS * refined
             outcome, row = dense.accumulate(frame, row, sums, tile, chunk, not refined)
         if outcome == dense.TOO_LARGE:
-            raise TooLarge
+            raise TooLarge("A value is so large that sums of squares would overflow.")
         self._expect_ill = outcome == dense.ILL_CONDITIONED
 
     def _anticipate(self, frame: Frame) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.design.encoder import Encoder
 from streamreg.design.expressions import evaluate
 from streamreg.design.expressions.arrow import as_floats
+from streamreg.design.zones import in_zones
 from streamreg.kernels.bins import add_by_range
 from streamreg.sources import Batch
 
@@ -48,8 +49,9 @@ class Selection:
 
     def update(self, batch: Batch) -> None:
         encoded = self._encoder.encode(batch)
-        response = self._encoder.layout.spec.model.response
-        values = as_floats(evaluate(response.expression, batch.data).values)
+        spec = self._encoder.layout.spec
+        data = in_zones(batch, spec.zones)
+        values = as_floats(evaluate(spec.model.response.expression, data).values)
         add_by_range(np.array(values), encoded.weights, encoded.keep, self._ranges, self._table)
 
     def merge(self, later: Selection) -> None:

@@ -6,7 +6,7 @@ The dense columns are the first slots. A cell gets its slots when its first row 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,6 +36,8 @@ class Slots:
         self.first_slots = [np.empty(0, np.int64) for _ in layout.groupings]
         self.orders: dict[str, frozenset[tuple[Any, ...]]] = {}
         """By factor, the sequences of levels that ordered dictionaries have declared."""
+        self.preferred: dict[str, tuple[Any, ...]] = {}
+        """By factor, the levels of its first unordered categorical; none if they were sorted."""
         self.idle: frozenset[int] = frozenset()
         """The groupings that a sub-model's prediction does without."""
         self._tabulate()
@@ -61,7 +63,7 @@ class Slots:
     def _with_groups(self, groups: list[Groups]) -> Slots:
         result = copy.copy(self)
         result.groups, result.first_slots = groups, list(self.first_slots)
-        result.orders = dict(self.orders)
+        result.orders, result.preferred = dict(self.orders), dict(self.preferred)
         return result
 
     def encode(self, encoded: Encoded) -> Codes:
@@ -94,12 +96,25 @@ class Slots:
             places[other.first_slots[index][:, None] + within] = here[:, None] + within
         for name, orders in other.orders.items():
             self.orders[name] = orders | self.orders.get(name, frozenset())
+        self.preferred = other.preferred | self.preferred
         return places, codes
 
     def _note_order(self, factor: Factor, labels: pa.Array) -> None:
-        if pa.types.is_dictionary(labels.type) and labels.type.ordered:
+        if not pa.types.is_dictionary(labels.type):
+            return
+        is_first = factor.expression.column in self.layout.spec.declaring and (
+            factor.name not in self.preferred
+        )
+        if labels.type.ordered or is_first:
             order = tuple(labels.dictionary.drop_null().to_pylist())
-            self.orders[factor.name] = self.orders.get(factor.name, frozenset()) | {order}
+            if labels.type.ordered:
+                self.orders[factor.name] = self.orders.get(factor.name, frozenset()) | {order}
+            elif order:
+                # pandas sorts what nobody has declared, and other data may add levels between.
+                self.preferred[factor.name] = order * (list(order) != sorted(order))
+
+    def orders_of(self, factor: Factor) -> Iterable[tuple[Any, ...]]:
+        return self.orders.get(factor.name) or [self.preferred.get(factor.name, ())]
 
     def _allocate(self) -> None:
         for index, grouping in enumerate(self.layout.groupings):
@@ -138,6 +153,7 @@ class Slots:
                 name: [pa.array(order) for order in sorted(orders)]
                 for name, orders in sorted(self.orders.items())
             },
+            "preferred": {name: pa.array(order) for name, order in sorted(self.preferred.items())},
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -148,4 +164,5 @@ class Slots:
             name: frozenset(tuple(order.to_pylist()) for order in orders)
             for name, orders in saved["orders"].items()
         }
+        self.preferred = {n: tuple(o.to_pylist()) for n, o in saved.get("preferred", {}).items()}
         self._tabulate()

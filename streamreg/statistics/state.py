@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamreg.design.encoder import Encoder
 from streamreg.design.layout import layout_of
@@ -16,6 +16,19 @@ from streamreg.statistics.moments import Moments
 from streamreg.statistics.validation import check_spec, check_state, restore_checked
 
 
+class Robust(NamedTuple):
+    """The robust covariances of a fit, which hold while its rows and columns are the same."""
+
+    rows: list[float]
+    aliased: list[str]
+    sandwiches: list[dict[str, Any]]
+
+    @staticmethod
+    def rows_of(moments: Moments) -> list[float]:
+        """Every update or discount changes one of these."""
+        return [moments.counts.rows, moments.products.weight]
+
+
 @dataclass(frozen=True)
 class State:
     formula: Formula
@@ -23,6 +36,7 @@ class State:
     moments: Moments | None = None
     """None until data has settled what the formula leaves open."""
     ledger: Ledger = field(default_factory=Ledger)
+    robust: Robust | None = None
 
     @property
     def has_rows(self) -> bool:
@@ -40,6 +54,7 @@ class State:
                     f"Cannot merge states of different models: {first} and {second}.{cause}"
                 )
             ledger += state.ledger
+        leader = replace(leader, robust=next(filter(None, (s.robust for s in states)), None))
         parts = [state.moments for state in states if state.moments]
         if len(parts) < 2:
             return replace(leader, moments=next(iter(parts), None), ledger=ledger)
@@ -74,6 +89,7 @@ class State:
             "spec": moments and moments.layout.spec.to_dict(),
             "moments": moments and moments.snapshot(),
             "files": self.ledger.snapshot(),
+            "robust": self.robust and self.robust._asdict(),
         }
 
     @classmethod
@@ -85,4 +101,5 @@ class State:
             check_spec(spec, rules)
             moments = Moments(Encoder(layout_of(spec)))
             restore_checked(moments, saved["moments"])
-        return cls(parse(saved["formula"]), rules, moments, Ledger.restored(saved["files"]))
+        ledger, robust = Ledger.restored(saved["files"]), saved.get("robust")
+        return cls(parse(saved["formula"]), rules, moments, ledger, robust and Robust(**robust))

@@ -41,11 +41,22 @@ def check_state(saved: Tree) -> None:
         texts = [file["path"], file["machine"], file["digest"], *chain(*file["keys"])]
         require(_are(str, texts) and "\0" not in file["path"], "the record of a file")
         require(_are(int, file["stamp"]) and _are(bool, [file.get("deleted", False)]), "a stamp")
+    if (robust := saved.get("robust")) is not None:
+        require(robust["sandwiches"], "its standard errors")
+        for each in robust["sandwiches"]:
+            require(
+                each.keys() == {"name", "meat", "df", "factor", "unknown", "note"}, "its errors"
+            )
+            require(_are(str, [each["name"], each["note"]]), "the name of its errors")
+            require(_are(int | float, [each["df"], each["factor"]]), "the factors of its errors")
+            for matrix in (each["meat"], *[each["unknown"]] * (each["unknown"] is not None)):
+                _check_array(matrix, (len(each["meat"]),) * 2, "a covariance")
 
 
 def check_spec(spec: Spec, rules: RowRules) -> None:
     model, kinds = spec.model, dict(spec.kinds)
     require(spec.rules == rules, "its rules")
+    require(_are(str, [*chain(*spec.zones)]), "its time zones")
     require(len(model.effects) <= 1 and not model.pending, "its model")
     terms = (*model.terms, *model.endogenous, *model.instruments)
     numeric = {model.response, *model.offsets}
@@ -83,6 +94,7 @@ def _check_moments(saved: Tree, empty: Moments) -> None:
     size = _count_slots(slots, levels, empty.layout)
     for orders in slots["orders"].values():
         require(_are(pa.Array, orders), "the order of levels")
+    require(_are(pa.Array, [*slots.get("preferred", {}).values()]), "the order of levels")
     _check_array(saved["sums"], (2, size * (size + 1) // 2), "sums")
     _check_array(saved["origin"], (columns,), "origin")
     _check_array(saved["rounding"], (2, columns), "rounding")
@@ -163,5 +175,5 @@ def _check_array(
     require(not finite or np.isfinite(array).all(), f"the values of {name}")
 
 
-def _are(kind: type, items: object) -> bool:
+def _are(kind: Any, items: object) -> bool:
     return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)

@@ -185,3 +185,37 @@ def test_help_and_wrong_usage(command, capsys):
         assert ended.value.code == status
         assert capsys.readouterr()[bool(status)].startswith(f"usage: streamreg {command}")
     assert os.listdir() == ["data"]
+
+
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ z | x ~ w + C(g)"])
+def test_a_saved_state_keeps_its_covariance_while_its_rows_stay(run, formula):
+    clustered = "--cluster", "firm"
+    printed = run("fit", formula, "data", *clustered, "--save", "model.state").out
+    run("update", "model.state", "data")
+    assert run("summary", "model.state").out == printed
+    interval = "predict", "model.state", "data", "-o", "out.parquet", "--interval", "confidence"
+
+    def assert_intervals_are_clustered():
+        fit = sr.ols(formula, "data", vcov=sr.Cluster("firm"))
+        wanted = fit.predict("data", "confidence")["upper"]
+        assert_allclose(pd.read_parquet("out.parquet").upper, wanted)
+
+    run(*interval)
+    assert_intervals_are_clustered()
+
+    write(Path("data/more.parquet"), frame(9))
+    run("update", "model.state", "data")
+    for command in (("summary", "model.state"), interval):
+        assert "(clustered by firm (12)) are those of other rows" in run(*command, status=1).err
+    run(*interval[:-2])
+    run(*interval, *clustered, "--fitted", "data")
+    assert_intervals_are_clustered()
+    for choice, data in ((clustered, ["data"]), (("--vcov", "classical"), [])):
+        fresh = run("fit", formula, "data", *choice).out.splitlines()
+        assert run("summary", "model.state", *data, *choice).out.splitlines()[-9:] == fresh[-9:]
+
+
+def test_a_file_with_no_header_and_a_footer(run):
+    Path("bare.csv").write_text("1,2\n2,1\n3,5\n4,4\nSource: none\n")
+    printed = run("fit", "y ~ x", "bare.csv", "--names", "x,y", "--footer", "1", "--json").out
+    assert strict(printed)["coefficients"][1]["estimate"] == pytest.approx(1)

@@ -42,7 +42,7 @@ def test_dependence_up_to_rounding_survives_a_change_of_units(form, mean, dtype)
 
 
 @pytest.mark.parametrize("rows", [20, 50_000])
-@pytest.mark.parametrize(("dtype", "gap"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+@pytest.mark.parametrize(("dtype", "gap"), [(np.float64, 1e-10), (np.float32, 1e-5)])
 def test_a_difference_that_the_type_can_hold_is_kept(rows, dtype, gap):
     data = columns(rows, dtype)
     assert not sr.ols("y ~ a + near", {**data, "near": data["a"] + gap * data["c"]}).aliased
@@ -74,3 +74,44 @@ def test_an_empty_cell_and_more_terms_than_rows():
     assert sr.ols("y ~ p*q", data).aliased == ["p[T.b]:q[T.v]"]
     fit = sr.ols("y ~ a + b + c", columns(2))
     assert (fit.aliased, fit.df_resid) == (["b", "c"], 0)
+
+
+def amounts(size):
+    rng = np.random.default_rng(0)
+    net, fee = np.round(rng.uniform(size / 100, size, 500), 2), np.round(rng.uniform(1, 9, 500), 2)
+    return columns(500) | {"fee": fee, "net": net, "gross": np.round(net + fee, 2)}
+
+
+@pytest.mark.parametrize("size", [1e5, 1e10])
+@pytest.mark.parametrize("form", ["I({})", "log({})", "I(({}) / 12):c", "sqrt({})", "C(g):I({})"])
+def test_cancellation_in_an_expression_is_rounding(form, size):
+    data, formula = amounts(size), f"y ~ {form.format('fee')} + {form.format('gross - net')}"
+    halves = [{name: values[rows] for name, values in data.items()} for rows in np.s_[:99, 99:]]
+    merged = sum(sr.Accumulator(formula).update(half) for half in halves)
+    for fit in (sr.ols(formula, data), merged.finalize()):
+        assert fit.aliased == [name for name in fit.names if "gross" in name]
+    if "C(g)" not in form:
+        table = sr.ols_by(formula, data, "g").tidy()
+        assert table["status"].to_pylist() == ["ok", "ok", "aliased"] * 3
+
+
+def test_one_huge_row_does_not_alias_a_difference():
+    data = amounts(1e5)
+    data["gross"] = data["gross"] + data["a"]
+    data["gross"][0] = data["net"][0] = 1e15
+    assert not sr.ols("y ~ fee + I(gross - net)", data).aliased
+
+
+@pytest.mark.parametrize("terms", ["fee + difference", "difference + cents"])
+def test_cancellation_before_a_column_was_stored(terms):
+    data = amounts(1e5)
+    data |= {"difference": data["gross"] - data["net"], "cents": np.rint(100 * data["fee"])}
+    data["cents"] = data["cents"].astype(int)
+    assert sr.ols(f"y ~ {terms}", data).aliased == terms.split()[-1:]
+
+
+def test_the_summary_names_a_term_that_r_would_drop():
+    data = columns(50)
+    data |= {"near": data["a"] + 1e-9 * data["c"], "far": data["a"] + 1e-5 * data["c"]}
+    assert "but kept: near." in sr.ols("y ~ a + near + b", data).summary()
+    assert "but kept" not in sr.ols("y ~ a + far + b:C(g)", data).summary()

@@ -35,7 +35,7 @@ def test_against_sandwich(case, parts):
 
 @each_case
 def test_against_fixest(case, parts):
-    """The two-way covariances here have negative eigenvalues, which both repair."""
+    """The two-way covariances here have negative eigenvalues, which make.R repairs as we do."""
     for name, expected in case["fixest"].items():
         assert expected["repaired"] == (name != "firm")
         for data in (DATA, parts):
@@ -43,6 +43,14 @@ def test_against_fixest(case, parts):
             assert_close(estimable(fit, fit.stderr), expected["stderr"])
             assert_close(estimable(fit, fit.pvalue), expected["p"], 1e-8)
             assert ("negative eigenvalues" in fit.summary()) == expected["repaired"]
+
+
+@each_case
+def test_marginal_anova_against_car(case):
+    if case["anova_HC3"]:
+        table = fit_of(case, vcov="HC3").anova(type=2)
+        assert_close(table["f"].to_numpy()[:-1], case["anova_HC3"])
+        assert set(table["vcov_type"].to_pylist()) == {"HC3"}
 
 
 def test_petersen(reference):

@@ -88,7 +88,7 @@ def check(text):
         "x %in% a",
         "(a + b + x)**2",
         "(a + b + c + x)^3 - a:b",
-        "z:x + x:z + x:x",
+        "z:x + x:z",
         "x - x + x + -z",
         "0 + x + 1",
         "x - 0",
@@ -109,12 +109,14 @@ def test_chosen_formulas(terms, intercept):
 
 
 def random_terms(chance, depth):
+    """No part is crossed with nothing but itself, which would be refused."""
     if depth == 0:
         return chance.choice(["a", "b", "c", "C(i)", "x", "z"])
-    text = random_terms(chance, depth - 1)
-    for _ in range(chance.randint(0, 2)):
-        text += chance.choice([" + ", " + ", ":", ":", "*", "/"]) + random_terms(chance, depth - 1)
-    return chance.choice(["{}", "({})", "({})**2"]).format(text)
+    parts = dict.fromkeys(random_terms(chance, depth - 1) for _ in range(chance.randint(1, 3)))
+    text, *others = parts
+    for other in others:
+        text += chance.choice([" + ", " + ", ":", ":", "*", "/"]) + other
+    return chance.choice(["{}", "({})", "({})**2" if " + " in text else "{}"]).format(text)
 
 
 @pytest.mark.parametrize("seed", range(60))

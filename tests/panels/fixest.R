@@ -19,7 +19,8 @@ formulas <- c(
   "y ~ x | worker + firm | d + e ~ z1 + z2 + z3"
 )
 covariances <- list(
-  classical = "iid", HC1 = "hetero", worker = ~worker, team = ~team, "worker firm" = ~ worker + firm
+  classical = "iid", HC1 = "hetero", worker = ~worker, team = ~team, "worker firm" = ~ worker + firm,
+  NW = NW(2) ~ worker + year, DK = DK(2) ~ year
 )
 test <- function(t) if (is.list(t)) list(statistic = t$stat, p = t$p, df = c(t$df, t$df1, t$df2))
 
@@ -32,11 +33,15 @@ for (formula in formulas) for (weighted in c(FALSE, TRUE)) {
     r2_within = unname(r2(m, "wr2")), fitted = head(fitted(m), 5), residuals = head(resid(m), 5),
     errors = lapply(covariances, function(v) {
       s <- summary(m, vcov = v)
+      stopifnot(min(eigen(vcov(m, vcov = v, vcov_fix = FALSE))$values) > 0)  # nothing to repair
       list(stderr = I(unname(se(s))), p = I(unname(pvalue(s))))
     })
   )
   if (isTRUE(m$is_iv)) {
     result$first_stage <- unname(lapply(fitstat(m, "ivf1"), test))
+    result$first_stage_by_team <- unname(lapply(m$iv_first_stage, function(stage) {
+      test(wald(stage, "^z", vcov = ~team, print = FALSE))
+    }))
     result$wu_hausman <- test(m$iv_wh)
     result$sargan <- test(m$iv_sargan)
   }

@@ -12,6 +12,11 @@ from tests.panels.panels import unbalanced
 RESULTS = json.loads((Path(__file__).parent / "fixest.json").read_text())
 PANEL = unbalanced()
 BATCHES = [PANEL[start : start + 300] for start in range(0, len(PANEL), 300)]
+CHOICES = {
+    "classical": "classical",
+    "HC1": "HC1",
+    "NW": sr.NeweyWest(2, time="year", unit="worker"),
+}
 
 
 def label(result):
@@ -53,14 +58,11 @@ def test_estimates(expected):
 
 
 @every_model
-@pytest.mark.parametrize("errors", RESULTS[0]["errors"])
+@pytest.mark.parametrize("errors", ["classical", "HC1", "worker", "team", "worker firm", "NW"])
 def test_errors(expected, errors):
-    named = errors in ("classical", "HC1")
-    fit = fit_of(expected).with_vcov(
-        errors
-        if named
-        else sr.Cluster(*errors.split(), adjust=None if fit_of(expected).n_levels else "smallest")
-    )
+    adjust = None if fit_of(expected).n_levels else "smallest"
+    vcov = CHOICES.get(errors) or sr.Cluster(*errors.split(), adjust=adjust)
+    fit = fit_of(expected).with_vcov(vcov)
     wanted = expected["errors"][errors]
     assert_allclose(by_fixest_names(fit, fit.stderr, expected), wanted["stderr"], 1e-7)
     assert_allclose(by_fixest_names(fit, fit.pvalue, expected), wanted["p"], 1e-5)
@@ -81,6 +83,10 @@ def test_instruments(expected):
     fit = fit_of(expected)
     pairs = [*zip(fit.first_stage.values(), expected["first_stage"], strict=True)]
     pairs.append((fit.wu_hausman, expected["wu_hausman"]))
+    clustered = fit.with_vcov(sr.Cluster("team")).first_stage.values()
+    for ours, theirs in zip(clustered, expected["first_stage_by_team"], strict=True):
+        assert_allclose(ours.statistic, theirs["statistic"], 1e-7)
+        assert ours.vcov_type.startswith("clustered by team")
     assert (fit.sargan is None) == ("sargan" not in expected)
     # With weights, fixest divides a weighted sum of squares by an unweighted one.
     if fit.sargan and not expected["weighted"]:

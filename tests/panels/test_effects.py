@@ -11,7 +11,8 @@ from scipy.sparse.linalg import splu
 
 import streamreg as sr
 from data_gen import WorkerFirm
-from streamreg.inference.panel import codes, equations
+from streamreg.inference.panel import equations
+from streamreg.statistics import scratch
 from tests.panels.panels import unbalanced
 
 PANEL = unbalanced().dropna()
@@ -120,7 +121,7 @@ def direct_solve(data, effects):
 @pytest.mark.parametrize("effects", [["worker", "firm"], ["worker", "firm", "year"]])
 def test_a_poorly_connected_panel_takes_few_iterations(ring, effects, monkeypatch):
     monkeypatch.setattr(equations, "MAX_ITERATIONS", 60)
-    monkeypatch.setattr(codes, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 1000)
     fits = [
         sr.ols(f"wage ~ tenure + hours | {' + '.join(effects)}", ring, threads=t) for t in (1, 3)
     ]
@@ -130,7 +131,7 @@ def test_a_poorly_connected_panel_takes_few_iterations(ring, effects, monkeypatc
 
 def test_failure_to_converge_is_an_error_and_leaves_no_files(ring, monkeypatch, tmp_path):
     monkeypatch.setattr(equations, "MAX_ITERATIONS", 3)
-    monkeypatch.setattr(codes, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 1000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(sr.StreamregError, match="did not converge"):
         sr.ols("wage ~ hours | worker + firm", ring)
@@ -192,3 +193,40 @@ def test_three_effects_predict_only_the_sums_that_the_rows_determine():
     assert_allclose(fit.predict(data)["fitted"], expected, atol=1e-8)
     with pytest.raises(sr.StreamregError, match="do not determine the sum"):
         fit.predict(data.assign(age=0)).to_arrow()
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("effects", ["worker + year", "worker + firm + year"])
+def test_huge_effects_are_not_a_perfect_fit(effects, weights):
+    data = PANEL.assign(y=PANEL.y.mul(1024).round() / 1024)
+    data["seconds"] = 1.5e9 + 2.0**36 * (data.year - 2010) + data.y
+    fit, expected = (
+        sr.ols(f"{y} ~ x | {effects}", data, weights=weights) for y in ("seconds", "y")
+    )
+    assert_allclose([*fit.coef, *fit.stderr], [*expected.coef, *expected.stderr], 1e-7)
+    assert_allclose(fit.with_vcov("HC1").stderr, expected.with_vcov("HC1").stderr, 1e-5)
+
+
+@pytest.mark.parametrize("year", ["year", "I(year * 1.0)"])
+def test_powers_of_a_year_are_not_aliased(year):
+    fit = sr.ols(f"y ~ poly({year}, 4) | worker + firm", PANEL)
+    expected = sr.ols("y ~ poly(year - 2013, 4) | worker + firm", PANEL)
+    assert_allclose([fit.sse, fit.tvalue[-1]], [expected.sse, expected.tvalue[-1]], 1e-8)
+
+
+@pytest.mark.parametrize("sentinel", [999_999, 999_999_999_999, 1e99])
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("effects", ["worker", "worker + firm"])
+def test_a_singleton_leaves_no_trace(effects, column, sentinel):
+    data = pd.concat([PANEL[:1].assign(worker=-1, **{column: float(sentinel)}), PANEL])
+    fit, expected = (sr.ols(f"y ~ x + kind | {effects}", d, vcov="HC1") for d in (data, PANEL))
+    assert_allclose([*fit.stderr, fit.r2], [*expected.stderr, expected.r2], 1e-9)
+    assert (fit.n_singletons, fit.n_levels) == (expected.n_singletons + 1, expected.n_levels)
+    residuals = [np.nan, *expected.residuals()["residual"]]
+    assert_allclose(fit.residuals()["residual"], residuals, atol=1e-8)
+
+
+def test_a_state_refuses_a_singleton_that_has_drowned_its_sums():
+    data = pd.concat([PANEL[:1].assign(worker=-1, y=1e18), PANEL])
+    with pytest.raises(sr.StreamregError, match="singleton row has so large a value of y"):
+        sr.Accumulator("y ~ x | worker").update(data).finalize()

@@ -1,6 +1,7 @@
 """What the cells of a column are taken to mean."""
 
 import datetime as dt
+import io
 
 import pandas as pd
 import pyarrow as pa
@@ -205,7 +206,15 @@ def test_times_across_a_change_of_clocks_need_their_zone(save, small_blocks, zon
     path = hourly(save, zone, start)
     with pytest.raises(DataError, match=r"line 2[78] .* another offset .*--timezone"):
         sr.ols("y ~ hour(t)", path)
-    assert sr.ols("y ~ hour(t)", csv(path, timezone=zone)).coef == pytest.approx([0, 1], abs=1e-9)
+    fit = sr.ols("y ~ hour(t)", csv(path, timezone=zone))
+    assert fit.coef == pytest.approx([0, 1], abs=1e-9)
+    rows = pd.read_csv(path)
+    assert fit.predict(path)["fitted"] == pytest.approx(rows.y, abs=1e-9)
+    rows["t"] = pd.to_datetime(rows.t, utc=True)
+    assert sr.ols("y ~ t", path).coef == pytest.approx(sr.ols("y ~ t", rows).coef)
+    state = sr.Accumulator("y ~ hour(t)").update(hourly(save, zone, "2024-01-05"))
+    with pytest.raises(DataError, match=r"change of clocks.*--timezone"):
+        state.update(csv(io.BytesIO(hourly(save, zone, "2024-07-05").read_bytes())))
 
 
 @pytest.mark.parametrize(

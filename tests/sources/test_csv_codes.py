@@ -66,6 +66,11 @@ def test_predicting_from_text_with_a_fit_to_numbers(frames, files):
     assert fit.predict(files["plain"], keep="code")["code"][:3].tolist() == [7, 10, 100]
 
 
+def test_predicting_a_category_of_words_from_its_codes_of_digits(save):
+    fit = sr.ols("y ~ g", save("y,g\n1,A\n2,B\n4,C\n4,D\n3,07\n5,12\n7,12\n"))
+    assert fit.predict(save("g\n12\n07\n", "new.csv"))["fitted"] == approx([6, 3])
+
+
 def test_clusters(frames, files):
     expected = sr.ols("y ~ x", pd.concat(frames.values()), vcov=sr.Cluster("code"))
     fit = sr.ols("y ~ x", list(files.values()), vcov=sr.Cluster("code"))

@@ -1,11 +1,25 @@
 """Files that earlier releases wrote, and the same files as this one writes them."""
 
+import json
+
 import pytest
+from numpy.testing import assert_allclose
 
 import streamreg as sr
 from streamreg.statistics.archive import FORMAT_VERSION
 from tests.states.common import assert_agrees, expected, pooled
-from tests.states.kept_states import FOLDER, FORMULA, PARTS, WINDOW_SIZE, make, part, write_part
+from tests.states.kept_states import (
+    FEATURES,
+    FOLDER,
+    FORMULA,
+    PARTS,
+    WINDOW_SIZE,
+    make,
+    numbers_of,
+    part,
+    typed_part,
+    write_part,
+)
 
 
 @pytest.fixture(scope="module", params=["today", *range(1, FORMAT_VERSION + 1)])
@@ -52,3 +66,21 @@ def test_a_window(kept):
     for stop in range(PARTS, PARTS + WINDOW_SIZE):
         assert_agrees(window.finalize(), expected(rows(stop - WINDOW_SIZE, stop), FORMULA))
         window.update(part(stop))
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+@pytest.mark.parametrize(("kind", "suffix"), [(sr.Accumulator, ""), (sr.Window, "-window")])
+def test_every_feature_keeps_its_numbers_and_goes_on(kept, feature, kind, suffix):
+    state = kind.load(kept / f"{feature}{suffix}.state")
+    found, saved = numbers_of(state), json.loads((kept / "numbers.json").read_text())
+    assert found["names"] == saved[feature + suffix]["names"]
+    assert_allclose(found["figures"], saved[feature + suffix]["figures"], 1e-12)
+    parts = list(map(typed_part, range(PARTS + 1)))
+    fresh = sr.ols(FEATURES[feature], parts[-WINDOW_SIZE:] if suffix else parts)
+    assert_allclose(state.update(parts[-1]).finalize().coef, fresh.coef, 1e-9)
+
+
+def test_formulas_whose_meaning_has_changed_keep_their_old_one():
+    state = sr.Accumulator.load(FOLDER / "format-1" / "old-meaning.state")
+    data = rows(0, 2).assign(post=lambda data: (data.w > 2) * 1.0)
+    assert_agrees(state.finalize(), expected(data, "y ~ z + post + post:x"))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.design.expressions.rounding import carried
 from streamreg.design.expressions.vectors import Exact, Numbers, every
 from streamreg.kernels.compile import Mask
 
@@ -41,7 +42,8 @@ def calculate(operator: str, operands: Sequence[Numbers]) -> tuple[Numbers, Mask
     floats, out_of_domain = _on_floats(operator, [operand.floats for operand in operands], valid)
     if exact and exact.where is not None:
         floats = np.where(exact.where, exact.integers, floats)
-    return Numbers(floats, valid, exact), out_of_domain
+    width = operands[0].width if operator in ("negative", "abs") else 8
+    return Numbers(floats, valid, exact, carried(operator, operands, floats), width), out_of_domain
 
 
 def _covers(where: Mask | None, valid: Mask | None) -> bool:

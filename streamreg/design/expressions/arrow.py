@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from streamreg.design.expressions.vectors import (
     DAY,
+    FLOAT_ROUNDING,
     MISSING,
     NANOS,
     Numbers,
     Opaque,
+    Rounding,
     Texts,
     TimeKind,
     Times,
@@ -41,7 +43,9 @@ def from_arrow(array: pa.Array) -> Vector:
     if types.is_boolean(dtype):
         return Numbers(bits(array, 1), valid)
     if types.is_floating(dtype):
-        return Numbers(view(array, f"f{dtype.byte_width}").astype(np.float64, copy=False), valid)
+        width = dtype.byte_width
+        floats = view(array, f"f{width}").astype(np.float64, copy=False)
+        return Numbers(floats, valid, rounding=Rounding(FLOAT_ROUNDING[width]), width=width)
     if types.is_integer(dtype):
         return Numbers(_integers(array), valid)
     if types.is_decimal(dtype):
@@ -89,7 +93,7 @@ def _from_dictionary(array: pa.Array, valid: Mask | None) -> Vector:
     if values.valid is not None:
         valid = every(valid, values.valid[codes])
     if isinstance(values, Numbers):
-        return Numbers(values.data[codes], valid)
+        return replace(values, data=values.data[codes], valid=valid)
     if isinstance(values, Times):
         return replace(
             values, seconds=values.seconds[codes], nanos=values.nanos[codes], valid=valid

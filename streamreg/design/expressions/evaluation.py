@@ -13,12 +13,14 @@ from streamreg.design.expressions.arrow import from_arrow, to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
     Numbers,
+    Rounding,
     Texts,
     TimeKind,
     Times,
     Unsuitable,
     Vector,
     as_numbers,
+    as_stored,
     present,
 )
 from streamreg.errors import DataError, ModelError, unknown_name
@@ -42,6 +44,8 @@ class Evaluated(NamedTuple):
     """A bare column as it is stored; otherwise bool, int64 or float64. NaN is missing too."""
     out_of_domain: Mask | None
     """The rows that are missing because a function had no value there, if there are any."""
+    rounding: Rounding = Rounding()
+    """What the result has inherited, beyond the rounding of its own type."""
 
 
 def evaluate(expression: Expression, batch: pa.RecordBatch) -> Evaluated:
@@ -55,9 +59,9 @@ def evaluate(expression: Expression, batch: pa.RecordBatch) -> Evaluated:
         result = as_numbers(vector)
     values = to_arrow(result, batch.num_rows)
     if evaluation.out_of_domain is None or (there := present(result)) is None:
-        return Evaluated(values, None)
+        return Evaluated(values, None, result.rounding)
     lost = np.broadcast_to(evaluation.out_of_domain & ~there, batch.num_rows)
-    return Evaluated(values, lost.copy() if lost.any() else None)
+    return Evaluated(values, lost.copy() if lost.any() else None, result.rounding)
 
 
 def result_type(expression: Expression, schema: pa.Schema) -> pa.DataType:
@@ -101,10 +105,10 @@ class _Evaluation:
         if operator in ("and", "or"):
             return reduce(partial(logic.connect, operator), operands)
         first, *rest = _with_times_read(operands)
-        if operator in COMPARISONS:
-            return logic.compare(operator, first, *rest)
-        if operator == "in":
-            return logic.is_in(first, rest)
+        if operator in COMPARISONS or operator == "in":
+            first, *rest = _with_constants_narrowed([first, *rest])
+            is_list = operator == "in"
+            return logic.is_in(first, rest) if is_list else logic.compare(operator, first, *rest)
         if any(operand is MISSING for operand in operands):
             return MISSING
         if operator in DATE_PARTS:
@@ -144,8 +148,23 @@ def _constant(value: Constant) -> Vector:
     if isinstance(value, str):
         return Texts(text_array([value]), constant=value)
     if isinstance(value, bool | float) or not -(2**63) <= value < 2**64:
-        return Numbers(np.array([value], bool if isinstance(value, bool) else np.float64))
-    return Numbers(np.array([value], np.int64 if value < 2**63 else np.uint64))
+        dtype: type = bool if isinstance(value, bool) else np.float64
+    else:
+        dtype = np.int64 if value < 2**63 else np.uint64
+    return Numbers(np.array([value], dtype), is_constant=True)
+
+
+def _with_constants_narrowed(operands: Sequence[Vector]) -> Sequence[Vector]:
+    """Compared with a float32, 0.1 is the float32 that 0.1 would be stored as."""
+    width = min((o.width for o in operands if isinstance(o, Numbers)), default=8)
+    if width == 8:
+        return operands
+    return [
+        _constant(as_stored(o.data.item(), width))
+        if isinstance(o, Numbers) and o.is_constant
+        else o
+        for o in operands
+    ]
 
 
 def _with_times_read(operands: Sequence[Vector]) -> Sequence[Vector]:

@@ -25,6 +25,8 @@ from streamreg.design.expressions.vectors import (
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CLOCK_PARTS = {"hour": (3600, 24), "minute": (60, 60), "second": (1, 60)}
 _EPOCH_WEEKDAY = 3  # a Thursday
+_LAST_YEARS = np.arange("2025", "2037", dtype="M8[Y]")  # enough for March to start on any weekday
+_TABLE_END = int(np.datetime64("2037", "s").astype(np.int64))
 
 
 def epoch_nanos(moment: datetime) -> int:
@@ -84,7 +86,7 @@ def date_part(part: str, vector: Vector) -> Numbers:
         vector.is_instant or (vector.kind is TimeKind.CLOCK and part in _CLOCK_PARTS)
     ):
         raise Unsuitable(f"it needs a date or a timestamp, not {describe(vector)}")
-    seconds = _wall_clock(vector)
+    seconds = wall_clock(vector)
     if part in _CLOCK_PARTS:
         length, count = _CLOCK_PARTS[part]
         return Numbers(seconds // length % count, vector.valid)
@@ -101,15 +103,32 @@ def _calendar_part(part: str, days: NDArray[np.int64]) -> NDArray[np.int64]:
     return count + 1970 if part == "year" else count % 12 // (3 if part == "quarter" else 1) + 1
 
 
-def _wall_clock(times: Times) -> NDArray[np.int64]:
+def wall_clock(times: Times) -> NDArray[np.int64]:
     offset = _zone(times.zone).utcoffset(None)
     if offset is not None:
         return times.seconds + offset // timedelta(seconds=1)
     import pyarrow.compute as pc
 
-    seconds = to_arrow(Numbers(times.seconds), len(times.seconds))
+    moved = _moved_into_table(times.seconds)
+    seconds = to_arrow(Numbers(moved), len(moved))
     local = pc.local_timestamp(seconds.view(pa.timestamp("s", times.zone)))
-    return as_numbers(from_arrow(local.view(pa.int64()))).data
+    wall: NDArray[np.int64] = as_numbers(from_arrow(local.view(pa.int64()))).data
+    return wall + (times.seconds - moved)
+
+
+def _moved_into_table(seconds: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Arrow knows no daylight saving after 2037, so later times go to a year like theirs."""
+    if seconds.max(initial=0) < _TABLE_END:
+        return seconds
+    years = seconds.view("M8[s]").astype("M8[Y]")
+    # Clocks change on weekdays of March to November, so 1 March decides what a year is like.
+    marches = [
+        (each.astype("M8[M]") + 2).astype("M8[D]").view(np.int64) for each in (years, _LAST_YEARS)
+    ]
+    by_weekday = np.zeros(7, np.int64)
+    by_weekday[marches[1] % 7] = marches[1]
+    moved = seconds - (marches[0] - by_weekday[marches[0] % 7]) * DAY
+    return np.where(seconds < _TABLE_END, seconds, moved)
 
 
 def _zone(name: str | None) -> tzinfo:

@@ -6,6 +6,7 @@ beneath is arbitrary.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from functools import reduce
@@ -36,6 +37,28 @@ class Exact(NamedTuple):
     where: Mask | None
 
 
+class Rounding(NamedTuple):
+    """A bound on the error of values v: relative · |v| + absolute."""
+
+    relative: float = 0.0
+    absolute: Any = 0.0
+    """A number, or one for each row."""
+
+    def bound(self, values: NDArray[Any]) -> Any:
+        return self.relative * np.abs(values) + self.absolute
+
+    def scaled(self, factor: Callable[[], Any]) -> Any:
+        """The absolute part times |factor|, which is computed only if there is such a part."""
+        is_none = isinstance(self.absolute, float) and not self.absolute
+        return 0.0 if is_none else self.absolute * np.abs(factor())
+
+
+EXACT = Rounding()
+# By the bytes of a float, a few units in its last place. That of float64 also covers values
+# printed to 15 digits.
+FLOAT_ROUNDING = {8: 2.0**-49, 4: 2.0**-23, 2: 2.0**-10}
+
+
 @dataclass(frozen=True)
 class Numbers:
     data: NDArray[Any]
@@ -43,6 +66,10 @@ class Numbers:
     valid: Mask | None = None
     exact: Exact | None = None
     """After an overflow, the rows that escaped it: no row may depend on its batch's others."""
+    rounding: Rounding = EXACT
+    width: int = 8
+    """The bytes of the float that holds each value exactly."""
+    is_constant: bool = False
 
     @property
     def floats(self) -> NDArray[np.float64]:
@@ -55,7 +82,7 @@ class Numbers:
         return Exact(self.data.astype(np.int64) if self.data.dtype == bool else self.data, None)
 
     def rounded(self) -> Numbers:
-        return Numbers(self.floats, self.valid)
+        return Numbers(self.floats, self.valid, rounding=self.rounding)
 
 
 class TimeKind(Enum):
@@ -134,3 +161,10 @@ def as_numbers(vector: Vector) -> Numbers:
     short = np.abs(seconds) < 2**53 // NANOS
     floats = np.where(short, (seconds * NANOS + nanos) / NANOS, seconds + nanos / NANOS)
     return Numbers(floats, vector.valid)
+
+
+def as_stored(number: float, width: int) -> float:
+    """The nearest float of so many bytes, unless the number is beyond their range."""
+    limits = np.finfo(f"f{width}")
+    in_range = float(limits.smallest_subnormal) <= abs(number) <= float(limits.max)
+    return float(limits.dtype.type(number)) if in_range else float(number)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.errors import OutputError
 from streamreg.kernels.compile import Codes, Floats
 from streamreg.kernels.panel import transfer
+from streamreg.statistics.scratch import ScratchFile
 
-_IN_MEMORY_BYTES = 8 << 20
 _PARTS = 4  # of a sweep, whatever the number of threads, so that it cannot change a bit
 _PART_BYTES = 32 << 20
 
@@ -27,32 +24,19 @@ class Chunk(NamedTuple):
 
 
 class CodeFile:
-    """The file has no name, so the system removes it however the process ends."""
-
     def __init__(self, effects: int, threads: int) -> None:
         self.effects, self.threads, self.rows = effects, threads, 0
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, prefix="streamreg-")  # noqa: SIM115
+        self._file = ScratchFile()
         self._chunks: list[tuple[int, int, int]] = []
-        self._lock = threading.Lock()
         self._order, self._offsets = list(range(effects)), np.zeros((effects, 1), np.int32)
 
     def close(self) -> None:
         self._file.close()
 
     def append(self, chunk: Chunk) -> None:
-        if not (rows := chunk.codes.shape[1]):
-            return
-        try:
-            self._chunks.append((self._file.seek(0, 2), rows, len(chunk.weights)))
-            for array in chunk:
-                self._file.write(np.ascontiguousarray(array).data)
-            self._file.flush()
-        except OSError as error:
-            raise OutputError(
-                f"Cannot write the fixed effects' scratch file in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Set TMPDIR to a folder with more room."
-            ) from error
-        self.rows += rows
+        if rows := chunk.codes.shape[1]:
+            self._chunks.append((self._file.append(*chunk), rows, len(chunk.weights)))
+            self.rows += rows
 
     def arrange(self, order: Sequence[int], offsets: Sequence[int]) -> None:
         """From now on, read the effects in this order, with these added to their codes."""
@@ -82,11 +66,8 @@ class CodeFile:
     def _read(self, place: tuple[int, int, int]) -> Chunk:
         start, rows, weights = place
         chunk = Chunk(np.empty((self.effects, rows), np.int32), np.empty(weights))
-        with self._lock:
-            self._file.seek(start)
-            for effect in range(self.effects):
-                self._file.readinto(chunk.codes[self._order.index(effect)].data)
-            self._file.readinto(chunk.weights.data)
+        stored = (chunk.codes[self._order.index(effect)] for effect in range(self.effects))
+        self._file.read(start, *stored, chunk.weights)
         for codes, offset in zip(chunk.codes, self._offsets, strict=True):
             if offset:
                 codes += offset

@@ -9,7 +9,8 @@ import numpy as np
 
 from streamreg.inference.panel.codes import Chunk, CodeFile
 from streamreg.kernels import panel
-from streamreg.kernels.compile import Codes, Mask
+from streamreg.kernels.compile import Codes, Floats, Mask
+from streamreg.kernels.levels import SPARE_ROWS
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,21 @@ def find_links(codes: CodeFile, sizes: Sequence[int]) -> Links:
     return Links(moves, anchors, parents)
 
 
-def surviving_levels(codes: CodeFile, levels: int, frequency: bool) -> Mask:
-    """The levels that still have rows once singletons are removed, again and again."""
+def peel_singletons(codes: CodeFile, table: Floats, frequency: bool) -> tuple[Mask, Mask]:
+    """Remove rows that are alone in a level, again and again. `table` has the sums by level.
+
+    Returns the levels that still have rows, and those left with the sums of one removed row.
+    """
+    levels = table.shape[1] - SPARE_ROWS
     degrees, sums = np.zeros(levels, np.int64), np.zeros((levels, codes.effects), np.int32)
     for chunk in codes:
         panel.tally_neighbours(
             chunk.codes, chunk.weights if frequency else np.empty(0), degrees, sums
         )
-    panel.peel(degrees, sums, np.empty(levels + 1, np.int32), np.empty(codes.effects, np.int32))
-    return degrees > 0
+    work = np.empty(levels + 1, np.int32), np.empty(codes.effects, np.int32)
+    alone = np.zeros(levels, bool)
+    panel.peel(degrees, sums, *work, table, alone)
+    return degrees > 0, alone
 
 
 def copy_movers(codes: CodeFile, movers: Mask, target: CodeFile) -> None:

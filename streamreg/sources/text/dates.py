@@ -58,13 +58,14 @@ def times_of_day(options: Options) -> Kind:
     return SpelledDates(options, _CLOCK_FORMATS)
 
 
-def in_own_zone(kind: Kind, first: str) -> Kind:
+def in_own_zone(kind: Kind, first: str, reads_clock: bool) -> Kind:
     """Times with offsets keep the clock that they are written in, which `first` shows."""
     if getattr(kind.type, "tz", None) is None:
         return kind
     found = re.match(f"{_BEFORE_OFFSET}([-+][01][0-9]):?([0-5][0-9])?", first)
     offset = f"{found[1]}:{found[2] or '00'}" if found else "+00:00"
-    return ZonedTimes(kind.options, kind, "+00:00" if offset == "-00:00" else offset)
+    is_strict = reads_clock and kind.options.timezone is None
+    return ZonedTimes(kind.options, kind, "+00:00" if offset == "-00:00" else offset, is_strict)
 
 
 def iso_dates(cells: pa.Array, options: Options) -> IsoDates | None:
@@ -117,10 +118,12 @@ class IsoDates(Kind):
 
 @dataclass(frozen=True)
 class ZonedTimes(Kind):
-    """In the zone that was given, or else at the one offset that they all have."""
+    """In the zone that was given, or else at the offset of the first."""
 
     instants: Kind
     offset: str
+    is_strict: bool
+    """Whether a time with another offset is an error."""
 
     @property
     def type(self) -> pa.DataType:
@@ -131,11 +134,11 @@ class ZonedTimes(Kind):
     def parsed_as(self) -> pa.DataType:
         if not isinstance(self.instants, IsoDates):
             return DISTINCT_TEXT
-        return self.type if self.options.timezone else pa.string()
+        return pa.string() if self.is_strict else self.type
 
     def read(self, cells: pa.Array) -> pa.Array:
         values = self.instants.read(cells).view(self.type)
-        if self.options.timezone is None:
+        if self.is_strict:
             hours, minutes = self.offset[1:].split(":")
             ending = f"{hours}(?::?{minutes}){'?' * (minutes == '00')}(?: .*)?"
             ending = (

@@ -97,7 +97,8 @@ class Unseen(Kind):
         if self.use is Use.LABEL:
             distinct = present.unique()
             return confirmed(_label_kind(distinct, self.options), distinct)
-        return in_own_zone(_value_kind(present, self.use, self.options), present[0].as_py())
+        kind = _value_kind(present, self.use, self.options)
+        return in_own_zone(kind, present[0].as_py(), self.use is Use.CLOCK)
 
     def read(self, cells: pa.Array) -> pa.Array:
         return self.assumed().read(cells)
@@ -149,7 +150,7 @@ def _value_kind(cells: pa.Array, use: Use, options: Options) -> Kind:
         return Numbers(options)
     if not matching(distinct, _BOOLEAN).false_count:
         return Booleans(options)
-    return Numbers(options) if use is Use.NUMBER else Words(options, guessed=True)
+    return Numbers(options) if use is not Use.VALUE else Words(options, guessed=True)
 
 
 def _numbers(cells: pa.Array, values: pa.Array, options: Options) -> Numbers:

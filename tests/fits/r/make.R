@@ -74,9 +74,13 @@ save_json(for_cases(function(m, d) {
   }
   f <- suppressMessages(feols(formula(m), d, weights = ~weight))
   clustered <- function(by, ...) {
-    s <- suppressWarnings(summary(f, cluster = by, ssc = ssc(...)))
     raw <- suppressWarnings(vcov(f, cluster = by, ssc = ssc(...), vcov_fix = FALSE))
-    list(stderr = c(se(s)), p = c(pvalue(s)), repaired = min(eigen(raw)$values) < 0)
+    # Negative eigenvalues go where X'WX is the identity, and not among the coefficients.
+    root <- chol(solve(vcov(f, "iid")))
+    parts <- eigen(root %*% raw %*% t(root), symmetric = TRUE)
+    stderr <- sqrt(rowSums((solve(root, parts$vectors) %*% diag(sqrt(pmax(parts$values, 0))))^2))
+    df <- min(lengths(lapply(model.frame(by, d[obs(f), ]), unique))) - 1
+    list(stderr = stderr, p = c(2 * pt(-abs(coef(f) / stderr), df)), repaired = min(parts$values) < -1e-10 * max(parts$values))
   }
   list(
     sandwich = c(
@@ -86,6 +90,7 @@ save_json(for_cases(function(m, d) {
         lags_1_adjusted = tested(NeweyWest(m, lag = 1, prewhite = FALSE, adjust = TRUE))
       )
     ),
+    anova_HC3 = if (!anyNA(coef(m))) head(Anova(m, vcov. = vcovHC(m))$F, -1),
     fixest = list(
       firm = clustered(~firm), smallest = clustered(~firm + year),
       each = clustered(~firm + year, G.df = "conventional")

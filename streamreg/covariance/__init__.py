@@ -1,0 +1,25 @@
+"""The kinds of standard errors, one to a file, and the pass that serves them all."""
+
+from streamreg.covariance.base import Classical, Covariance, Sandwich
+from streamreg.covariance.cluster import Cluster
+from streamreg.covariance.heteroscedastic import Heteroscedastic
+from streamreg.covariance.newey_west import NeweyWest
+from streamreg.errors import unknown_name
+
+Vcov = str | Covariance
+"""What `vcov=` takes."""
+
+_NAMED = (Classical(), *map(Heteroscedastic, range(4)))
+
+
+def covariance_of(vcov: Vcov) -> Covariance:
+    if isinstance(vcov, Covariance):
+        return vcov
+    for each in _NAMED:
+        if str(vcov).lower() == str(each).lower():
+            return each
+    known = (*map(str, _NAMED), "sr.Cluster(...)", "sr.NeweyWest(...)")
+    raise unknown_name("vcov", str(vcov), known)
+
+
+__all__ = ["Classical", "Cluster", "Covariance", "NeweyWest", "Sandwich", "Vcov", "covariance_of"]

@@ -1,0 +1,140 @@
+"""What a kind of covariance must provide, and what it leaves for tests and intervals.
+
+In a solution's orthonormal basis Q the bread is the identity, so a kind only has to find the meat:
+the covariance of Qᵀy. It is kept in units of σ̂², where it cannot overflow.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streamreg.design.spec import RowRules
+from streamreg.formula import Model
+from streamreg.inference.rows import RowBlock, RowModel
+from streamreg.inference.solution import Solution
+from streamreg.kernels.compile import Floats
+
+_SINGULAR = 1e-12  # of the largest eigenvalue
+_CANCELLED = 1e-13  # of the terms that add up to a variance
+_VANISHED = 1e-16  # of the classical variance
+_INVOLVED = 1e-12  # the share of a combination that may rest on rows of unknown variance
+
+
+class Covariance(ABC):
+    """A kind of standard errors. An instance holds options and never changes."""
+
+    reads_rows: ClassVar[bool] = True
+    """Whether it takes a pass over the data."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The columns that it reads besides the model's. A row that lacks one is not fitted."""
+        return ()
+
+    def require_supported(self, model: Model, rules: RowRules) -> None:  # noqa: B027
+        """Refuse, before any data is read, a model that this kind has no answer for."""
+
+    def row_model(self, solution: Solution) -> RowModel:
+        """How to apply the solution to rows, with whatever `add` will ask of them."""
+        return RowModel(solution)
+
+    @abstractmethod
+    def empty_sums(self, model: RowModel) -> list[Any]:
+        """What the pass gathers. Each has `merge`; with `snapshot` and `restore` it can resume."""
+
+    @abstractmethod
+    def add(self, sums: Sequence[Any], block: RowBlock) -> None:
+        """Take in the rows of one batch."""
+
+    @abstractmethod
+    def sandwich(self, sums: Sequence[Any], solution: Solution) -> Sandwich:
+        """The result, from the sums of all rows."""
+
+
+@dataclass(frozen=True)
+class Classical(Covariance):
+    reads_rows = False
+
+    def __str__(self) -> str:
+        return "classical"
+
+    def empty_sums(self, model: RowModel) -> list[Any]:
+        return []
+
+    def add(self, sums: Sequence[Any], block: RowBlock) -> None:
+        pass
+
+    def sandwich(self, sums: Sequence[Any], solution: Solution) -> Sandwich:
+        factor = solution.nobs / solution.df_resid if solution.df_resid > 0 else math.nan
+        return Sandwich("classical", None, solution.df_resid, factor)
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """Its methods take combinations of a solution's coordinates, as the columns of a matrix."""
+
+    name: str
+    meat: Floats | None
+    """None stands for the identity."""
+    df: int
+    """Of t-tests and intervals, and of the denominator of F-tests."""
+    factor: float = 1.0
+    """The small-sample factor that is part of `meat`."""
+    unknown: Floats | None = None
+    """The projection on the rows whose variance cannot be estimated, if there are any."""
+    note: str = ""
+    """A sentence for the summary."""
+
+    def covariances(self, combinations: Floats) -> Floats:
+        return combinations.T @ self._times(combinations)
+
+    def variances(self, combinations: Floats) -> Floats:
+        """NaN for those that are unknown, or that are zero but for rounding."""
+        variances = _column_dots(combinations, self._times(combinations))
+        if self.meat is None:
+            return variances
+        terms = np.square(np.sqrt(np.abs(self.meat.diagonal())) @ np.abs(combinations))
+        floor = _CANCELLED * terms + _VANISHED * _column_dots(combinations, combinations)
+        return np.where((variances > floor) & ~self.is_unknown(combinations), variances, np.nan)
+
+    def is_unknown(self, combinations: Floats) -> Any:
+        """Whether each rests on a row whose variance cannot be estimated."""
+        if self.unknown is None:
+            return np.zeros(combinations.shape[1], bool)
+        involved = _column_dots(combinations, self.unknown @ combinations)
+        return involved > _INVOLVED * _column_dots(combinations, combinations)
+
+    def chi2(self, axes: Floats, values: Floats) -> float:
+        """Wald's statistic for orthonormal combinations whose values, over σ̂, should be zero."""
+        if len(values) and np.isnan(values).all():
+            return math.nan
+        if self.meat is not None and len(values) and np.isfinite(values).all():
+            if not np.isfinite(self.meat).all() or self.is_unknown(axes).any():
+                return math.nan
+            variances, principal = np.linalg.eigh(self.covariances(axes))
+            if variances[0] <= _SINGULAR * variances[-1]:
+                return math.nan
+            if np.isnan(self.variances(axes @ principal[:, :1])[0]):
+                return math.nan
+            values = values @ principal / np.sqrt(variances)
+        with np.errstate(over="ignore"):
+            return float(np.nansum(np.square(values)))
+
+    def _times(self, combinations: Floats) -> Floats:
+        return combinations if self.meat is None else self.meat @ combinations
+
+
+def square_root(matrix: Floats) -> Floats:
+    """F with FᵀF equal to the symmetric matrix, less its negative eigenvalues."""
+    variances, axes = np.linalg.eigh(matrix)
+    return (axes * np.sqrt(np.maximum(variances, 0))).T  # type: ignore[no-any-return]
+
+
+def _column_dots(a: Floats, b: Floats) -> Floats:
+    return np.einsum("ij,ij->j", a, b)  # type: ignore[no-any-return]

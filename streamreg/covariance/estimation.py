@@ -1,0 +1,77 @@
+"""The pass that gives solutions of one problem their covariances."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamreg.covariance.base import Covariance, Sandwich
+from streamreg.design.masks import drop_missing
+from streamreg.execution.runner import Runner
+from streamreg.inference.rows import RowBlock, RowModel
+from streamreg.inference.solution import Solution
+from streamreg.inference.tally import Tally
+from streamreg.sources import Batch, Source, Use
+
+
+class MissingIds(Exception):
+    """Some of the fitted rows lack a column that the covariance needs."""
+
+
+def estimate(
+    covariance: Covariance, solutions: Sequence[Solution], source: Source, runner: Runner
+) -> list[Sandwich]:
+    """The first solution is the fit's own, against which the rows are checked."""
+    request = solutions[0].layout.spec.request
+    ids = dict.fromkeys(covariance.ids, Use.LABEL)
+    request = replace(request, columns={**ids, **request.columns})
+    models = list(map(covariance.row_model, solutions))
+    found = runner.fold(_Scores(covariance, models), source, request, "Standard errors")
+    found.tally.require_fitted(solutions[0], models[0])
+    if found.lacks_ids:
+        raise MissingIds
+    return list(map(covariance.sandwich, found.sums, solutions))
+
+
+class _Scores:
+    def __init__(self, covariance: Covariance, models: Sequence[RowModel]) -> None:
+        self._covariance, self._models = covariance, models
+        self._reading = models[0].fork()
+        self.sums = list(map(covariance.empty_sums, models))
+        self.tally, self.lacks_ids = Tally(), False
+        self.parts: list[Any] = [part for sums in self.sums for part in sums]
+        self.is_bulky = any(getattr(part, "is_bulky", False) for part in self.parts)
+        self.resumes = all(hasattr(part, "snapshot") for part in self.parts)
+
+    def fresh(self) -> _Scores:
+        return _Scores(self._covariance, [self._reading, *self._models[1:]])
+
+    def update(self, batch: Batch) -> None:
+        first = self._reading.read(batch)
+        self.tally += Tally.of(first)
+        identified = first.keep.copy()
+        for name in self._covariance.ids:
+            drop_missing(identified, batch.data.column(name))
+        self.lacks_ids |= not np.array_equal(identified, first.keep)
+        if identified.any() and not self.lacks_ids:
+            others = (RowBlock(model, batch, first.rows) for model in self._models[1:])
+            for sums, block in zip(self.sums, (first, *others), strict=True):
+                self._covariance.add(sums, block)
+
+    def merge(self, later: _Scores) -> None:
+        self.tally += later.tally
+        self.lacks_ids |= later.lacks_ids
+        for mine, theirs in zip(self.parts, later.parts, strict=True):
+            mine.merge(theirs)
+
+    def snapshot(self) -> dict[str, Any]:
+        parts = [part.snapshot() for part in self.parts]
+        return {"tally": vars(self.tally), "lacks_ids": self.lacks_ids, "parts": parts}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.tally, self.lacks_ids = Tally(**saved["tally"]), saved["lacks_ids"]
+        for part, each in zip(self.parts, saved["parts"], strict=True):
+            part.restore(each)
