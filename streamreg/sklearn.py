@@ -6,7 +6,7 @@ import numpy as np
 
 from streamreg.api.accumulator import Accumulator
 from streamreg.api.penalized import elastic_net_path
-from streamreg.errors import MissingExtraError, ModelError
+from streamreg.errors import DataError, MissingExtraError, ModelError
 from streamreg.kernels.compile import Floats
 
 try:
@@ -41,6 +41,8 @@ class StreamingRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit these rows alone."""
+        if _weighs_nothing(sample_weight):
+            raise DataError("There is nothing to fit: every sample weight is zero.")
         if self.__sklearn_is_fitted__():
             del self.state_
         return self.partial_fit(X, y, sample_weight)
@@ -51,6 +53,9 @@ class StreamingRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ModelError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         first = not self.__sklearn_is_fitted__()
         X, y = validate_data(self, X, y, reset=first, dtype=_FLOATS, y_numeric=True)
+        if _weighs_nothing(sample_weight):
+            _check_sample_weight(np.add(sample_weight, 1), X)  # for its shape
+            return self
         columns = {f"x{index}": column for index, column in enumerate(X.T)}
         weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
         state = Accumulator("y ~ .", weights="w") if first else self.state_.merge()
@@ -69,3 +74,7 @@ class StreamingRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "state_")
+
+
+def _weighs_nothing(sample_weight: Any) -> bool:
+    return sample_weight is not None and bool(np.all(np.asarray(sample_weight) == 0))

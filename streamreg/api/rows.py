@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,26 +14,28 @@ import pyarrow as pa
 from streamreg.api.writing import is_folder, require_not_input, write_file, write_parts
 from streamreg.atomic import PathLike
 from streamreg.design.kinds import values_of
-from streamreg.errors import DataError, MissingExtraError, ModelError, unknown_name
+from streamreg.errors import DataError, MissingExtraError, ModelError, printable, unknown_name
 from streamreg.execution import dask
 from streamreg.execution.runner import Runner
 from streamreg.execution.threads import Work
 from streamreg.inference.estimates import Estimates
 from streamreg.inference.row_results import INFLUENCE, Extrapolation, RowResult, fitted, leverage
 from streamreg.inference.rows import RowModel
-from streamreg.inference.support import require_plain
+from streamreg.inference.support import require_leverage, require_plain
 from streamreg.inference.tally import Tally
-from streamreg.sources import Batch, FileSource, Request, Source, Use
+from streamreg.sources import Batch, FileSource, Partition, Request, Source, Use
 from streamreg.sources.arrays import from_numpy
-
-Item = TypeVar("Item")
+from streamreg.sources.memory import MemorySource
+from streamreg.sources.streams import ListSource, detached
 
 
 @dataclass(frozen=True, repr=False)
 class Rows:
     """One row for each input row, in input order, and null where the row was left out.
 
-    Nothing is held: each use reads the data again. Iterating gives Arrow record batches.
+    Iterating gives Arrow record batches. That and `write` hold nothing, and read the data again.
+    If another pass might give the rows in another order, the results are held once a whole column
+    has been asked for, and every later use agrees with them.
     """
 
     _fit: Estimates
@@ -44,6 +46,7 @@ class Rows:
     _kept: pa.Schema
     _predicting: bool = False
     _claims_fitted: bool = False
+    _held: _Held | None = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in self._chosen:
@@ -53,13 +56,14 @@ class Rows:
                 raise ModelError(f"keep= cannot carry {name!r}: the result has a column so named.")
         if not self._chosen and not self._kept:
             raise ModelError("Ask for at least one column.")
+        if not self._claims_fitted:  # whose pass would notice a change
+            source = detached(self._source, lambda: self._request(self._model(()), self._kept))
+            object.__setattr__(self, "_source", source)
 
     @property
     def schema(self) -> pa.Schema:
         """The columns of `keep`, then the results."""
-        flags = [isinstance(self._offered[name], Extrapolation) for name in self._chosen]
-        types = [pa.bool_() if flag else pa.float64() for flag in flags]
-        return pa.schema([*self._kept, *zip(self._chosen, types, strict=True)])
+        return self._schema(self._chosen, self._kept)
 
     def __iter__(self) -> Generator[pa.RecordBatch, None, None]:
         return self._stream(lambda work: work)
@@ -67,13 +71,15 @@ class Rows:
     def __getitem__(self, name: str) -> np.ndarray[Any, Any]:
         """One column as a NumPy array, with NaN where the row was left out."""
         if name in self._kept.names:
-            alone = replace(self, _chosen=(), _kept=pa.schema([self._kept.field(name)]))
+            table = self._table((), pa.schema([self._kept.field(name)]))
+        elif isinstance(name, str) and name in self._offered:
+            table = self._table((name,), pa.schema([]))
         else:
-            alone = replace(self, _chosen=(name,), _kept=pa.schema([]))
-        return np.array(alone.to_arrow().column(0).to_numpy())
+            raise unknown_name("column", name, [*self._kept.names, *self._offered])
+        return np.array(table.column(0).to_numpy())
 
     def to_arrow(self) -> pa.Table:
-        return pa.Table.from_batches(list(self), self.schema)
+        return self._table(self._chosen, self._kept)
 
     def to_pandas(self) -> Any:
         if find_spec("pandas") is None:
@@ -89,7 +95,7 @@ class Rows:
 
         A folder, and on Dask any path, gets one part file from each partition's worker.
         """
-        require_not_input(path, self._source)
+        require_not_input(path, self._source if self._held else self._source.current())
         if is_folder(path) or dask.is_client(self._runner.executor):
             write_parts(path, self.schema, self._stream)
         else:
@@ -97,30 +103,132 @@ class Rows:
                 write_file(path, self.schema, batches)
 
     def __repr__(self) -> str:
-        return f"<Rows of {self._fit.formula}: {', '.join(self.schema.names)}>"
+        return printable(f"<Rows of {self._fit.formula}: {', '.join(self.schema.names)}>")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A store, a query or a function may hold keys, which a pickle must not take along.
+        source = self._source
+        local = isinstance(source, FileSource) and not any(file.store for file in source.files)
+        is_safe = local or isinstance(source, ListSource | MemorySource)
+        return {**vars(self), "_source": source if is_safe else _LeftBehind()}
 
     def _stream(self, then: Callable[[Work[Any]], Work[Any]]) -> Generator[Any, None, None]:
-        results = [self._offered[name] for name in self._chosen]
-        influence = any(result in INFLUENCE for result in results)
-        if influence:
-            require_plain(self._fit._problem.model, "A measure of influence", effects=True)
-        model = RowModel(
-            self._fit, influence or leverage in results, self._predicting, fitted in results
-        )
-        check = influence or self._claims_fitted
-        uses = model.encoder.layout.spec.request.columns
-        columns = {**_uses_of(self._kept.names, uses), **model.encoder.request.columns}
-        work = then(_Compute(model, results, self.schema, check))
+        if self._held:
+            yield from then(lambda _: self.to_arrow().to_batches())(iter(()))
+        else:
+            yield from self._checked_pass(self._chosen, self._kept, then)
+
+    def _table(self, names: Sequence[str], kept: pa.Schema) -> pa.Table:
+        if self._source.repeatable and self._source.keeps_order:
+            batches = self._checked_pass(names, kept, lambda work: work)
+            return pa.Table.from_batches(list(batches), self._schema(names, kept))
+        self._require_supported(names)
+        if self._held is None:
+            object.__setattr__(self, "_held", self._everything())
+        assert self._held is not None
+        if self._must_be_fitted(names) and self._held.mismatch:
+            raise DataError(self._held.mismatch)
+        return self._held.table.select([*kept.names, *names])
+
+    def _everything(self) -> _Held:
+        """All that may yet be asked for, since no later pass could be matched with this one."""
+        names = []
+        for name in self._offered:
+            with suppress(ModelError):
+                self._require_supported([name])
+                names += [] if name in self._kept.names else [name]
+        model, mismatch = self._model(names), None
+        *batches, tally = self._pass(model, names, self._kept, lambda work: work)
+        if self._must_be_fitted(names):
+            try:
+                tally.require_fitted(self._fit, model)
+            except DataError as error:
+                if self._must_be_fitted(self._chosen):
+                    raise
+                mismatch = str(error)
+        return _Held(pa.Table.from_batches(batches, self._schema(names, self._kept)), mismatch)
+
+    def _checked_pass(
+        self, names: Sequence[str], kept: pa.Schema, then: Callable[[Work[Any]], Work[Any]]
+    ) -> Generator[Any, None, None]:
+        model = self._model(names)
+        with closing(self._pass(model, names, kept, then)) as items:
+            for item in items:
+                if not isinstance(item, Tally):
+                    yield item
+                elif self._must_be_fitted(names):
+                    item.require_fitted(self._fit, model)
+
+    def _pass(
+        self,
+        model: RowModel,
+        names: Sequence[str],
+        kept: pa.Schema,
+        then: Callable[[Work[Any]], Work[Any]],
+    ) -> Generator[Any, None, None]:
+        """What the work on each partition gives, and last the tally of them all."""
+        results = [self._offered[name] for name in names]
+        schema, request = self._schema(names, kept), self._request(model, kept)
+        work = then(_Compute(model, results, schema, self._must_be_fitted(names)))
         label = "Predicting" if self._predicting else "Residuals"
         tally = Tally()
-        with closing(self._runner.stream(work, self._source, Request(columns), label)) as items:
+        with closing(self._runner.stream(work, self._source, request, label)) as items:
             for item in items:
                 if isinstance(item, Tally):
                     tally += item
                 else:
                     yield item
-        if check:
-            tally.require_fitted(self._fit, model)
+        yield tally
+
+    def _schema(self, names: Sequence[str], kept: pa.Schema) -> pa.Schema:
+        flags = [isinstance(self._offered[name], Extrapolation) for name in names]
+        types = [pa.bool_() if flag else pa.float64() for flag in flags]
+        return pa.schema([*kept, *zip(names, types, strict=True)])
+
+    def _model(self, names: Sequence[str]) -> RowModel:
+        self._require_supported(names)
+        has_fitted = any(self._offered[name] is fitted for name in names)
+        return RowModel(self._fit, self._needs_leverage(names), self._predicting, has_fitted)
+
+    def _request(self, model: RowModel, kept: pa.Schema) -> Request:
+        uses = model.encoder.layout.spec.request.columns
+        return Request({**_uses_of(kept.names, uses), **model.encoder.request.columns})
+
+    def _require_supported(self, names: Sequence[str]) -> None:
+        if self._has_influence(names):
+            require_plain(self._fit._problem.model, "A measure of influence", effects=True)
+        if self._needs_leverage(names):
+            require_leverage(self._fit._problem.model)
+
+    def _has_influence(self, names: Sequence[str]) -> bool:
+        return any(self._offered[name] in INFLUENCE for name in names)
+
+    def _needs_leverage(self, names: Sequence[str]) -> bool:
+        return self._has_influence(names) or any(self._offered[n] is leverage for n in names)
+
+    def _must_be_fitted(self, names: Sequence[str]) -> bool:
+        return self._claims_fitted or self._has_influence(names)
+
+
+class _Held(NamedTuple):
+    table: pa.Table
+    mismatch: str | None
+    """How the rows differ from the fitted ones, which rules out measures of influence."""
+
+
+class _LeftBehind(Source):
+    """Stands for the data of unpickled rows."""
+
+    keeps_order = False
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        return pa.schema([])
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        raise DataError(
+            "These rows were pickled without their data, whose source may hold credentials. "
+            "Pickle rows.to_arrow(), or pickle the fit and pass the data again."
+        )
 
 
 @dataclass(frozen=True)
@@ -141,16 +249,26 @@ class _Compute:
                 values: list[Any] = [result(block) for result in self.results]
             if not block.complete:
                 values = [np.ma.masked_array(each, ~block.keep) for each in values]
-            arrays = [*(_carried(batch, field) for field in kept), *map(from_numpy, values)]
+            arrays = [*(_carried(batch, each) for each in kept), *map(from_numpy, values)]
             if self.tallies:
                 tally += Tally.of(block)
             yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
         yield tally
 
 
+def column_names(given: object, argument: str) -> tuple[str, ...]:
+    """The distinct names in an argument that is one name or several."""
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    names = list(given) if is_several else [given]  # type: ignore[call-overload]
+    for name in names:
+        if not isinstance(name, str):
+            raise ModelError(f"{argument}= takes names of columns, not a {type(name).__name__}.")
+    return tuple(dict.fromkeys(names))
+
+
 def kept_schema(source: Source, keep: Iterable[str] | str, uses: Mapping[str, Use]) -> pa.Schema:
     """Types for the `keep` columns that hold the values of every file."""
-    named = _uses_of([keep] if isinstance(keep, str) else keep, uses)
+    named = _uses_of(column_names(keep, "keep"), uses)
     if not named:
         return pa.schema([])
     stored = source.schemas(named) if isinstance(source, FileSource) else [source.schema(named)]
@@ -171,12 +289,12 @@ def _plain(stored: pa.DataType) -> pa.DataType:
     return pa.large_string() if pa.types.is_string_view(stored) else stored
 
 
-def _carried(batch: Batch, field: pa.Field) -> pa.Array:
-    column = batch.data.column(field.name)
+def _carried(batch: Batch, kept: pa.Field) -> pa.Array:
+    column = batch.data.column(kept.name)
     try:
-        return column if column.type == field.type else column.cast(field.type)
+        return column if column.type == kept.type else column.cast(kept.type)
     except pa.ArrowException as error:
         place = batch.start.describe(0)
         raise DataError(
-            f"Cannot carry {field.name!r} as {field.type} from {place} on: {error}"
+            f"Cannot carry {kept.name!r} as {kept.type} from {place} on: {error}"
         ) from error

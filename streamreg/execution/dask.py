@@ -28,7 +28,8 @@ def is_client(executor: object) -> bool:
 
 def client_of(source: Source) -> Any:
     """The client that Dask itself would compute a frame on, if there is one."""
-    if isinstance(source, DaskSource) and (distributed := sys.modules.get("distributed")):
+    distributed = sys.modules.get("distributed")
+    if distributed and isinstance(source.current(), DaskSource):
         with suppress(ValueError):
             return distributed.Client.current()
     return None
@@ -51,7 +52,7 @@ def submitter(client: Any, work: Work[Any]) -> Callable[[Partition], Any]:
 
     def submit(partition: Partition) -> Any:
         if isinstance(partition, DaskPartition):
-            frame, reader = client.compute(partition.delayed), _Opaque(partition.batches_of)
+            frame, reader = partition.submit(client), _Opaque(partition.batches_of)
             return client.submit(_work_on_frame, shared, reader, frame, pure=False)
         return client.submit(_work_on_partition, shared, _Opaque(partition), pure=False)
 

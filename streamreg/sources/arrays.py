@@ -5,6 +5,8 @@ Buffers are wrapped directly where they can be, because `pa.array` imports panda
 
 from __future__ import annotations
 
+import mmap
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -19,6 +21,8 @@ from streamreg.sources.base import CATEGORY_MARK
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PROBE_ROWS = 1024
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_WITHIN_A_DAY = re.compile(r"\d*(h|min|s|ms|us|ns)")
 
 
 def record_batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
@@ -66,12 +70,63 @@ def to_arrow(column: Any, name: str) -> pa.Array:
         if not isinstance(column, pa.Array | pa.ChunkedArray):
             column = pa.array(column, from_pandas=True)
         if isinstance(column, pa.ChunkedArray):
-            return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        return column
+            chunks = list(map(_plain, column.chunks)) or [_plain(pa.nulls(0, column.type))]
+            return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        return _plain(column)
     except _CONVERSION_ERRORS as error:
         raise DataError(
             f"Column {name!r} does not hold values of one usable type: {error}"
         ) from error
+
+
+def plain_batch(data: pa.RecordBatch) -> pa.RecordBatch:
+    """With periods as the times at which they start, and no dictionary of views."""
+    if not any(map(_is_unusual, data.schema.types)):
+        return data
+    return pa.RecordBatch.from_arrays(list(map(_plain, data.columns)), names=data.schema.names)
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """The schema of what `plain_batch` gives."""
+    for index, kind in enumerate(schema.types):
+        if _is_unusual(kind):
+            schema = schema.set(index, schema[index].with_type(_plain(pa.nulls(0, kind)).type))
+    return schema
+
+
+def _is_unusual(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.DictionaryType):
+        return kind.value_type in _WITHOUT_VIEWS
+    return isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period"
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if not _is_unusual(kind):
+        return column
+    if isinstance(kind, pa.DictionaryType):  # Arrow cannot decode one of views.
+        levels = _without_views(column.dictionary)
+        return pa.DictionaryArray.from_arrays(column.indices, levels, ordered=kind.ordered)
+    periods = kind.to_pandas_dtype().__from_arrow__(column)
+    unit = "us" if _WITHIN_A_DAY.fullmatch(periods.freqstr) else "D"
+    unit = "ns" if periods.freqstr.endswith("ns") else unit
+    # The ordinal of a period of one unit counts those units from 1970, as NumPy does.
+    return from_numpy(periods.asfreq(unit, "start").astype(np.int64).view(f"M8[{unit}]"))
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    return column.cast(_WITHOUT_VIEWS[column.type]) if column.type in _WITHOUT_VIEWS else column
+
+
+def is_mapped(column: Any) -> bool:
+    """Whether a NumPy or Arrow array lies in a file that is mapped into memory."""
+    if isinstance(column, pa.ChunkedArray):
+        return any(map(is_mapped, column.chunks[:1]))
+    if isinstance(column, pa.Array):  # Arrow tells only that it is part of something read-only.
+        return any(each and each.parent and not each.is_mutable for each in column.buffers())
+    while isinstance(column, np.ndarray):
+        column = column.base
+    return isinstance(column, mmap.mmap)
 
 
 def from_polars(frame: Any) -> pa.RecordBatchReader:
@@ -109,11 +164,13 @@ def _arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.kind == "f" and dtype.itemsize > 8:
         return np.dtype(np.float64)
     if dtype.kind in "mM":
-        unit, _ = np.datetime_data(dtype)
+        unit, multiple = np.datetime_data(dtype)
         if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
             return np.dtype("M8[D]")
         if unit in ("W", "D", "h", "m"):
             return np.dtype(f"{dtype.kind}8[s]")
+        if multiple != 1:  # Arrow would take ticks of 10 seconds for seconds.
+            return np.dtype(f"{dtype.kind}8[{unit}]")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
@@ -139,8 +196,4 @@ def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 def take(column: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
     """Arrow cannot take from views."""
-    if pa.types.is_string_view(column.type):
-        column = column.cast(pa.large_string())
-    if pa.types.is_binary_view(column.type):
-        column = column.cast(pa.large_binary())
-    return column.take(from_numpy(rows))
+    return _without_views(column).take(from_numpy(rows))

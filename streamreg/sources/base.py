@@ -90,10 +90,12 @@ class Partition(ABC):
 
 
 class Source(ABC):
-    """Rows in a fixed order, cut into partitions in a way that depends on the data alone."""
+    """Rows, cut into partitions in a way that depends on the data alone."""
 
     repeatable: bool = True
     """Whether `partitions` may be called again."""
+    keeps_order: bool = True
+    """Whether each pass is sure to give the rows in the same order, as a join is not."""
     size: int | None = None
     """Bytes of files or rows in memory, where known; only progress reports use it."""
 
@@ -107,3 +109,7 @@ class Source(ABC):
     @abstractmethod
     def partitions(self, request: Request) -> Iterator[Partition]:
         """The partitions in row order, made as they are asked for."""
+
+    def current(self) -> Source:
+        """The source that the next pass will read, which differs only for a function."""
+        return self

@@ -151,11 +151,14 @@ def _flattened(batch: pa.RecordBatch) -> pa.RecordBatch:
 @lru_cache(maxsize=16)
 def _pandas_roles(metadata: bytes | None) -> tuple[frozenset[str], frozenset[str]]:
     """The columns that were an index, and those that were categorical, before pandas saved them."""
-    notes = json.loads(metadata or "{}")
-    indexes = (name for name in notes.get("index_columns", ()) if isinstance(name, str))
-    categories = (
-        column.get("field_name", column["name"])
-        for column in notes.get("columns", ())
-        if column.get("pandas_type") == "categorical"
-    )
-    return frozenset(indexes), frozenset(categories)
+    try:
+        notes = json.loads(metadata or "{}")
+        indexes = (name for name in notes.get("index_columns", ()) if isinstance(name, str))
+        categories = (
+            column.get("field_name", column["name"])
+            for column in notes.get("columns", ())
+            if column.get("pandas_type") == "categorical"
+        )
+        return frozenset(indexes), frozenset(categories)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise DataError(f"The data's pandas metadata is damaged: {error!r}") from error

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import select_from
+from streamreg.sources.dask_graphs import PartitionGraph
 from streamreg.sources.frames import from_pandas
 
 
@@ -26,18 +28,32 @@ class FrameReader:
                 yield Batch(batch.data, Position(self.label, batch.start.rows_before))
 
 
-@dataclass
 class DaskPartition(Partition):
-    delayed: Any
-    """The task that gives the pandas frame."""
-    batches_of: FrameReader
-    size: int = 1
+    size = 1
+
+    def __init__(self, graph: PartitionGraph, number: int, batches_of: FrameReader) -> None:
+        self._graph, self._number = graph, number
+        self.batches_of = batches_of
+
+    @cached_property
+    def delayed(self) -> Any:
+        """The task that gives the pandas frame with no cluster."""
+        return self._graph.task(self._number)
+
+    def submit(self, client: Any) -> Any:
+        """The future of the pandas frame. Partitions must be submitted in order."""
+        return self._graph.submit(self._number, client)
 
     def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
         return self.batches_of(self.delayed.compute())
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"delayed": self.delayed, "batches_of": self.batches_of}
+
 
 class DaskSource(Source):
+    keeps_order = False
+
     def __init__(self, frame: Any) -> None:
         self._frame = frame
         self.size = frame.npartitions
@@ -46,15 +62,10 @@ class DaskSource(Source):
         return from_pandas(self._frame._meta_nonempty).schema(named)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        from dask.delayed import Delayed
-        from dask.optimization import cull
-
         stored = from_pandas(self._frame._meta_nonempty).stored_schema()
         needed = set(select_from(request.columns, stored).roots)
         chosen = self._frame[[name for name in self._frame.columns if str(name) in needed]]
-        tasks = chosen.to_delayed()
-        graph = dict(tasks[0].dask)
-        for number, task in enumerate(tasks):
-            # Each task comes with the graph of the whole frame, which would be pickled with it.
-            own = Delayed(task.key, cull(graph, [task.key])[0])
-            yield DaskPartition(own, FrameReader(request.columns, f"Dask partition {number}"))
+        graph = PartitionGraph(chosen.to_delayed())
+        for number in range(len(graph)):
+            reader = FrameReader(request.columns, f"Dask partition {number}")
+            yield DaskPartition(graph, number, reader)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamreg.errors import DataError
+from streamreg.sources.arrays import from_polars
 from streamreg.sources.matrices import MatrixSource
 from streamreg.sources.memory import ArrowSource, ColumnsSource, MemorySource, PolarsSource
+from streamreg.sources.pandas_internals import column_values, values_of
 
 
 def is_a(data: object, module: str, name: str) -> bool:
@@ -30,7 +33,7 @@ def open_frame(data: Any) -> MemorySource | None:
     if isinstance(data, Mapping):
         return _from_columns({str(name): column for name, column in data.items()})
     if is_a(data, "polars", "DataFrame"):
-        return PolarsSource(data)
+        return _from_polars(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _from_columns({name: data[name] for name in data.dtype.names})
     return None
@@ -44,20 +47,19 @@ def from_pandas(frame: Any) -> MemorySource:
 
     def column_at(index: int) -> Any:
         if index < width:
-            # The public accessors build a Series, which costs more than fitting a small batch.
-            return frame._get_column_array(index)
+            return column_values(frame, index)
         return _sliceable(frame.index.get_level_values(levels[index - width]), "index")
 
     return ColumnsSource([*names, *map(str, levels)], column_at, len(frame), width)
 
 
-def single_block(data: Any) -> tuple[Any, Any] | None:
-    """The values and headers of a pandas frame that is one matrix. Headers have `equals`."""
-    if not (is_a(data, "pandas", "DataFrame") and data._mgr.is_single_block):
-        return None
-    headers = data.columns
-    in_arrow = getattr(headers._values, "__arrow_array__", None)  # which compares much faster
-    return data.to_numpy(), in_arrow() if in_arrow else headers
+def _from_polars(frame: Any) -> MemorySource:
+    if not any(kind.is_object() for kind in frame.dtypes):
+        return PolarsSource(frame)
+    names = frame.columns
+    return ColumnsSource(
+        names, lambda index: _sliceable(frame[:, index], names[index]), frame.height, len(names)
+    )
 
 
 def _from_columns(data: Mapping[str, Any]) -> MemorySource:
@@ -66,11 +68,13 @@ def _from_columns(data: Mapping[str, Any]) -> MemorySource:
     rows = len(columns[0]) if columns else 0
     for name, column in zip(names, columns, strict=True):
         _require_length(column, name, rows, names[0])
+    _require_same_index(data)
     return ColumnsSource(names, columns.__getitem__, rows, len(names))
 
 
 def _from_pair(predictors: Any, response: Any) -> MemorySource:
-    if np.ndim(response) == 2:
+    _require_same_index({"X": predictors, "y": response})
+    if _dimensions(response) == 2:
         response = _as_array(response, "y")
         response = response[:, 0] if response.shape[1] == 1 else response
     response = _sliceable(response, "y")
@@ -96,6 +100,10 @@ def _is_pair(first: Any, second: Any) -> bool:
     return isinstance(second, list | range) or hasattr(second, "__array__")
 
 
+def _dimensions(response: Any) -> int:
+    return int(_as_array(response, "y").ndim if isinstance(response, list) else np.ndim(response))
+
+
 def _as_array(data: Any, name: str) -> Any:
     try:
         return data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
@@ -109,9 +117,11 @@ def _sliceable(column: Any, name: str) -> Any:
         if isinstance(column, list | tuple | range | pa.Array | pa.ChunkedArray):
             return column
         if is_a(column, "polars", "Series"):
-            return pa.chunked_array(column)
+            if column.dtype.is_object():  # Arrow would get their addresses.
+                return column.to_list()
+            return from_polars(column.to_frame()).read_all().column(0)
         if is_a(column, "pandas", "Series") or is_a(column, "pandas", "Index"):
-            return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+            return values_of(column)
         if not is_a(column, "pandas.api.extensions", "ExtensionArray"):
             column = np.asarray(column)
     if column.ndim != 1:
@@ -119,6 +129,20 @@ def _sliceable(column: Any, name: str) -> Any:
             f"Column {name!r} must be a one-dimensional array, but has shape {column.shape}."
         )
     return column
+
+
+def _require_same_index(columns: Mapping[str, Any]) -> None:
+    """pandas pairs rows by their labels and NumPy by their places, so the two must agree."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    labelled = (pandas.Series, pandas.DataFrame)
+    indexes = [(name, each.index) for name, each in columns.items() if isinstance(each, labelled)]
+    for (other, first), (name, index) in pairwise(indexes):
+        if len(index) == len(first) and not index.equals(first):
+            raise DataError(
+                f"{other!r} and {name!r} have different indexes. To pair their rows by label, put "
+                "them in one DataFrame; to pair them by position, pass their .to_numpy()."
+            )
 
 
 def _require_length(column: Any, name: str, rows: int, other: str) -> None:

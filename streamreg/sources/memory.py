@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streamreg.sources.arrays import field_of, from_polars, record_batch, to_arrow
+from streamreg.sources.arrays import (
+    field_of,
+    from_polars,
+    is_mapped,
+    plain_batch,
+    plain_schema,
+    record_batch,
+    to_arrow,
+)
 from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
 from streamreg.sources.held import HeldBatches
@@ -82,6 +90,15 @@ class MemorySource(Source):
         """A reader that leaves the columns' values apart, if that saves a copy."""
         return None
 
+    def is_mapped(self, request: Request) -> bool:
+        """Whether any of the requested columns lies in a mapped file."""
+        roots = select(request.columns, self.names, self.stored_schema).roots
+        return any(map(is_mapped, self._arrays(roots)))
+
+    def _arrays(self, columns: list[str]) -> Iterable[Any]:
+        """These top-level columns as they are stored, if that is in NumPy or Arrow."""
+        return ()
+
     def _batch_rows(self, columns: int) -> int:
         """Rows that need no decoding go so fast that Python's cost for each batch would show."""
         return batch_rows(columns) * (4 if columns <= _FEW_COLUMNS else 1)
@@ -94,7 +111,10 @@ class ArrowSource(MemorySource):
         self.names = data.schema.names
 
     def stored_schema(self) -> pa.Schema:
-        return self._data.schema
+        return plain_schema(self._data.schema)
+
+    def _arrays(self, columns: list[str]) -> Iterable[Any]:
+        return map(self._data.column, columns)
 
     def cutter(self, columns: list[str]) -> Cutter:
         data = self._data if columns == self.names else self._data.select(columns)
@@ -103,7 +123,9 @@ class ArrowSource(MemorySource):
             if not columns:
                 return [record_batch([], [], stop - start)]
             rows = data if stop - start == self.size else data.slice(start, stop - start)
-            return [rows] if isinstance(rows, pa.RecordBatch) else list(rows.to_batches())
+            return map(
+                plain_batch, [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches()
+            )
 
         return cut
 
@@ -115,7 +137,7 @@ class PolarsSource(MemorySource):
         self.names = frame.columns
 
     def stored_schema(self) -> pa.Schema:
-        return from_polars(self._frame.clear()).schema
+        return plain_schema(from_polars(self._frame.clear()).schema)
 
     def cutter(self, columns: list[str]) -> Cutter:
         frame = self._frame[columns]
@@ -123,7 +145,7 @@ class PolarsSource(MemorySource):
         def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
             if not columns:
                 return [record_batch([], [], stop - start)]
-            return list(from_polars(frame.slice(start, stop - start)))
+            return map(plain_batch, from_polars(frame.slice(start, stop - start)))
 
         return cut
 
@@ -144,9 +166,12 @@ class ColumnsSource(MemorySource):
         extras = [marked(field, EXTRA_MARK) for field in fields[self._regular :]]
         return pa.schema(fields[: self._regular] + extras)
 
-    def cutter(self, columns: list[str]) -> Cutter:
+    def _arrays(self, columns: list[str]) -> Iterable[Any]:
         index_of = {name: index for index, name in enumerate(self.names)}
-        chosen = [(self._column_at(index_of[name]), name) for name in columns]
+        return [self._column_at(index_of[name]) for name in columns]
+
+    def cutter(self, columns: list[str]) -> Cutter:
+        chosen = list(zip(self._arrays(columns), columns, strict=True))
 
         def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
             arrays = [to_arrow(column[start:stop], name) for column, name in chosen]

@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.sources.base import Source
+from streamreg.sources.cursors import from_cursor, is_cursor
 from streamreg.sources.dask_frames import DaskSource
 from streamreg.sources.frames import is_a, open_frame
+from streamreg.sources.functions import FunctionSource
 from streamreg.sources.queries import DatasetQuery, DuckDBQuery, PolarsQuery
-from streamreg.sources.streams import from_iterable, from_reader
+from streamreg.sources.streams import from_iterable, from_reader, reading_from
 from streamreg.sources.text.entry import csv, is_path, open_paths
 from streamreg.sources.text.options import Options
 
@@ -42,18 +44,26 @@ def open_source(data: Any) -> Source:
             return source(data)
     if is_a(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
+    if is_cursor(data):
+        return from_cursor(data)
     if isinstance(data, pa.RecordBatchReader):
         return from_reader(data)
+    if isinstance(data, type):
+        raise DataError(f"data is the class {data.__name__} itself, and not an object of it.")
     if hasattr(data, "__array__"):
         raise DataError(
             f"A bare {type(data).__name__} has no column names. "
             "Pass a tuple (X, y), a dict of arrays or a data frame."
         )
     if hasattr(data, "__arrow_c_stream__"):
-        return from_reader(pa.RecordBatchReader.from_stream(data))
-    if isinstance(data, Iterable):
+        with reading_from(f"data, a {type(data).__name__}, as a table"):
+            return from_reader(pa.RecordBatchReader.from_stream(data))
+    if isinstance(data, Iterable) and not isinstance(data, bytes | bytearray):
         return from_iterable(data)
+    if callable(data):
+        return FunctionSource(data, open_source)
     raise DataError(
         f"Cannot read data from a {type(data).__name__}. Pass a path, an Arrow table, "
-        "a data frame, a dict of arrays, a tuple (X, y) or an iterable of batches."
+        "a data frame, a dict of arrays, a tuple (X, y), an iterable of batches, a database "
+        "cursor, or a function that returns one of those."
     )

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from streamreg.errors import DataError
-from streamreg.sources.arrays import from_polars
+from streamreg.sources.arrays import from_polars, plain_batch, plain_schema
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, model_schema, select_from
 from streamreg.sources.sizes import batch_rows
-from streamreg.sources.streams import held_partitions
+from streamreg.sources.streams import held_partitions, reading_from
 
 
 class _Query(Source):
     label: str
+    keeps_order = False
 
     def __init__(self, query: Any) -> None:
         self._query = query
@@ -36,25 +37,20 @@ class _Query(Source):
         return model_schema(self._stored, named)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        return held_partitions(self._batches(select_from(request.columns, self._stored)))
+        with closing(self._batches(select_from(request.columns, self._stored))) as batches:
+            yield from held_partitions(batches)
 
     @cached_property
     def _stored(self) -> pa.Schema:
-        with self._running():
-            return self._describe()
+        with reading_from(self.label):
+            return plain_schema(self._describe())
 
-    def _batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+    def _batches(self, selection: Selection) -> Generator[pa.RecordBatch, None, None]:
         # With no columns at all, a query would not tell its number of rows.
         columns = selection.roots or self._stored.names[:1]
-        with self._running():
-            yield from map(selection.apply, self._run(columns, batch_rows(len(columns))))
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Each library has a family of errors of its own.
-            raise DataError(f"Cannot read the {self.label}: {error}") from error
+        with reading_from(self.label):
+            for data in self._run(columns, batch_rows(len(columns))):
+                yield selection.apply(plain_batch(data))
 
 
 class PolarsQuery(_Query):
@@ -68,7 +64,14 @@ class PolarsQuery(_Query):
 
         # By position, because Polars reads some names as patterns.
         chosen = polars.nth([self._stored.get_field_index(name) for name in columns])
-        for frame in self._query.select(chosen).collect_batches(chunk_size=rows):
+        query = self._query.select(chosen)
+        for name, kind in query.collect_schema().items():
+            if kind == polars.Object:
+                raise DataError(
+                    f"Column {name!r} of the {self.label} holds Python objects. "
+                    "Give it a type with map_elements, or collect the frame."
+                )
+        for frame in query.collect_batches(chunk_size=rows):
             yield from from_polars(frame.rechunk())
 
 
@@ -76,15 +79,36 @@ class DuckDBQuery(_Query):
     label = "DuckDB relation"
 
     def _describe(self) -> pa.Schema:
-        return self._query.limit(0).to_arrow_table().schema
+        # DuckDB takes X and x for one name, and may rename the second on its way to Arrow.
+        names, exported = self._query.columns, self._query.limit(0).to_arrow_table().schema
+        return pa.schema(
+            field.with_name(name) if names.count(name) == 1 else field
+            for name, field in zip(names, exported, strict=True)
+        )
 
     def _run(self, columns: list[str], rows: int) -> Iterable[pa.RecordBatch]:
-        quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in columns)
-        yield from self._query.project(quoted).to_arrow_reader(rows)
+        # Places in a join count its keys twice, unless it is projected first.
+        places = ", ".join(f"#{self._stored.names.index(name) + 1}" for name in columns)
+        query, read = self._query.project("*").project(places), 0
+        reader = query.to_arrow_reader(rows)
+        try:
+            for data in reader:
+                read += data.num_rows
+                yield data.rename_columns(columns)
+        finally:
+            reader.close()  # An open result blocks its connection.
+        # Before DuckDB 2, any other query on the connection ends a stream after a whole batch,
+        # with no error. Counting may cost as much as the query, so it is done only then.
+        if read % rows == 0 and read != query.aggregate("count(*)").fetchall()[0][0]:
+            raise DataError(
+                f"The {self.label} ended after {read:,} rows, which is not all of them. Another "
+                "query on its connection does that: run other queries on connection.cursor()."
+            )
 
 
 class DatasetQuery(_Query):
     label = "Arrow dataset"
+    keeps_order = True
 
     def file_paths(self) -> list[str] | None:
         """The dataset's files as its file system names them, or None if it is not one of files."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
-from streamreg.errors import DataError
+from streamreg.errors import DataError, StreamregError
 from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import first_typed
 from streamreg.sources.frames import open_frame
@@ -26,8 +27,20 @@ _PEEK_ROWS = 1 << 21
 def already_read() -> DataError:
     return DataError(
         "The data was a stream that can be read only once, and this needs another pass. "
-        "Pass the data again (data=...), or save it to a file first."
+        "Pass the data again (data=...), pass a function that makes the stream, "
+        "or save it to a file first."
     )
+
+
+@contextmanager
+def reading_from(label: str) -> Iterator[None]:
+    """Each library has a family of errors of its own."""
+    try:
+        yield
+    except StreamregError:
+        raise
+    except Exception as error:
+        raise DataError(f"Cannot read the {label}: {error}") from error
 
 
 def held_partitions(batches: Iterable[pa.RecordBatch]) -> Iterator[Partition]:
@@ -63,6 +76,16 @@ class ListSource(Source):
     def partitions(self, request: Request) -> Iterator[Partition]:
         return held_partitions(data for frame in self._frames for data in _read(frame, request))
 
+    def copied(self, request: Request) -> ListSource:
+        """The requested columns, safe from later changes. Mapped files may not fit in memory."""
+        items: list[Any] = []
+        for frame in self._frames:
+            if frame.size and frame.is_mapped(request):
+                items.append(frame)
+            else:
+                items += map(_copied, _read(frame, request))
+        return ListSource(items)
+
 
 class StreamSource(Source):
     """An iterable that is read once.
@@ -91,7 +114,7 @@ class StreamSource(Source):
             raise already_read()
         self._used = True
         batches = (data for frame in self._drain() for data in _read(frame, request))
-        return held_partitions(pa.concat_batches([data]) for data in batches)
+        return held_partitions(map(_copied, batches))
 
     def _peek(self) -> Iterator[MemorySource]:
         rows = seen = 0
@@ -125,17 +148,28 @@ def from_reader(reader: pa.RecordBatchReader) -> StreamSource:
     return StreamSource(batches(), reader.schema)
 
 
+def detached(source: Source, request: Callable[[], Request]) -> Source:
+    """The same rows for this request, whatever is later done to data in memory."""
+    if isinstance(source, MemorySource):
+        source = ListSource([source])
+    return source.copied(request()) if isinstance(source, ListSource) else source
+
+
 def from_iterable(items: Iterable[Any]) -> Source:
     return ListSource(items) if isinstance(items, Sequence) else StreamSource(items)
 
 
 def _open_item(item: Any) -> MemorySource:
-    if (frame := open_frame(item)) is None:
+    if (frame := item if isinstance(item, MemorySource) else open_frame(item)) is None:
         raise DataError(
-            "Each batch must be an Arrow table or record batch, a pandas or Polars frame, "
+            "Each batch of data must be an Arrow table or record batch, a pandas or Polars frame, "
             f"a dict of arrays or a tuple (X, y), but one is a {type(item).__name__}."
         )
     return frame
+
+
+def _copied(data: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.concat_batches([data])
 
 
 def _read(frame: MemorySource, request: Request) -> Iterator[pa.RecordBatch]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.design.encoder import NO_CELLS, UNWEIGHTED
-from streamreg.design.kinds import FLOAT64_ROUNDING
+from streamreg.design.kinds import FLOAT64_ROUNDING, Kind
 from streamreg.design.matrices import frame_of
 from streamreg.design.plans import locate
 from streamreg.errors import StreamregError
@@ -19,7 +19,8 @@ from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate
 from streamreg.kernels.compile import Floats, Integers, specialized
 from streamreg.kernels.tiles import Frame
 from streamreg.kernels.workspace import workspace
-from streamreg.sources.frames import open_frame, single_block
+from streamreg.sources.frames import is_a, open_frame
+from streamreg.sources.pandas_internals import single_block
 from streamreg.statistics.moments import Moments
 from streamreg.statistics.products import Products, dense_slots
 
@@ -42,6 +43,7 @@ class SmallBatches:
         self._accumulate = _entry_point()
         self._rounding: Floats | None = None
         self._names = [str(each.factor.expression.column) for each in layout.inputs]
+        self._takes_floats = all(kind is Kind.NUMBER for _, kind in layout.spec.kinds)
         self._pair = _places_in_pair(self._names)
         self._headers: Any = None
         self._under_headers: Integers | None = None
@@ -53,8 +55,10 @@ class SmallBatches:
         elif type(data) is pa.RecordBatch:
             if self._add_batch(data):
                 return True
-        elif (block := single_block(data)) is not None and self._add_block(*block):
-            return True
+        elif is_a(data, "pandas", "DataFrame"):
+            block = single_block(data)
+            if block is not None and self._add_block(*block):
+                return True
         try:
             frame = open_frame(data)
             if frame is None or not 0 < frame.size < FEW_ROWS:
@@ -75,7 +79,8 @@ class SmallBatches:
 
     def _add_matrix(self, x: Any, y: Any, places: Integers | None) -> bool:
         return (
-            type(x) is type(y) is np.ndarray
+            self._takes_floats
+            and type(x) is type(y) is np.ndarray
             and x.dtype is y.dtype is _FLOAT64
             and x.ndim == 2
             and y.ndim == 1
@@ -127,5 +132,6 @@ def _entry_point() -> Callable[..., tuple[int, int]]:
 
 def _places_in_pair(names: list[str]) -> Integers | None:
     """The column of X for each name in (X, y), with -1 for y."""
-    known = {"y": -1} | {f"x{name[1:]}": int(name[1:]) for name in names if name[1:].isdecimal()}
+    places = [int(name[1:]) for name in names if name[1:].isdecimal()]
+    known = {"y": -1} | {f"x{place}": place for place in places}
     return np.array([known[name] for name in names]) if known.keys() >= {*names} else None

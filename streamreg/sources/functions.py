@@ -1,0 +1,97 @@
+"""A function of no arguments as data. It is called once for each pass."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.sources.base import Partition, Request, Source, Use
+from streamreg.sources.columns import model_schema
+from streamreg.sources.cursors import is_cursor
+from streamreg.sources.streams import StreamSource
+
+
+class FunctionSource(Source):
+    """What is opened to learn the schema also serves the next pass."""
+
+    keeps_order = False
+
+    def __init__(self, function: Callable[[], Any], open_data: Callable[[Any], Source]) -> None:
+        try:
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(function).bind()
+        except TypeError as error:
+            raise DataError(f"A function given as data must need no arguments: {error}.") from None
+        self._function, self._open_data = function, open_data
+        self._opened: _Result | None = None
+        self._last_stream: Any = None
+        self._streamed = pa.schema([])
+        """The columns of an earlier stream, which spare opening one only to ask for them."""
+
+    def current(self) -> Source:
+        return self._result().source
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        typed = {field.name for field in self._streamed if field.type != pa.null()}
+        if named and typed.issuperset(named):
+            return model_schema(self._streamed, named)
+        result = self._result()
+        try:
+            schema = result.source.schema(named)
+        except BaseException:
+            self._opened = None
+            result.close()
+            raise
+        if isinstance(result.source, StreamSource):
+            self._streamed = schema
+        return schema
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        result, self._opened = self._result(), None
+        try:
+            yield from result.source.partitions(request)
+        finally:
+            result.close()
+
+    def _result(self) -> _Result:
+        if self._opened is None:
+            data = self._function()
+            if data is None or (callable(data) and not hasattr(data, "__iter__")):
+                raise DataError(f"The function given as data must return data, not {data!r}.")
+            if data is self._last_stream:
+                raise DataError(
+                    "The function given as data returned a stream that has been read already. "
+                    "It must make a new one each time."
+                )
+            source = self._open_data(data)
+            self._last_stream = None if source.repeatable or is_cursor(data) else data
+            is_ours = not source.repeatable and not _outlives_call(data, self._function)
+            self._opened = _Result(source, data if is_ours else None)
+        return self._opened
+
+
+class _Result:
+    """What one call returned. If no pass reads it, it is closed when it is dropped."""
+
+    def __init__(self, source: Source, stream: Any) -> None:
+        self.source = source
+        self.close = weakref.finalize(self, getattr(stream, "close", lambda: None))
+        self.close.atexit = False
+
+
+def _outlives_call(stream: Any, function: Callable[[], Any]) -> bool:
+    """Whether it is the caller's own, as in `lambda: cursor.execute(query)`."""
+    if hasattr(stream, "commit") and hasattr(stream, "cursor"):  # DuckDB returns the connection.
+        return True
+    held = [getattr(getattr(function, "func", function), "__self__", None)]
+    with suppress(TypeError, ValueError):
+        variables = inspect.getclosurevars(function)
+        held += [*variables.nonlocals.values(), *variables.globals.values()]
+    held += [value for each in held for value in getattr(each, "__dict__", {}).values()]
+    return any(each is stream for each in held)
