@@ -13,35 +13,35 @@ from streamreg.errors import StreamregError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from streamreg.api.accumulator import Accumulator
-    from streamreg.api.by_group import GroupFits, ols_by
-    from streamreg.api.cross_validation import CrossValidation, cross_validate
-    from streamreg.api.diagnostics import Diagnostics
-    from streamreg.api.fit import Fit
-    from streamreg.api.ols import ols
-    from streamreg.api.penalized import PenalizedFit, PenaltyPath
-    from streamreg.api.rows import Rows
-    from streamreg.api.window import Window
     from streamreg.covariance import Cluster, NeweyWest
+    from streamreg.diagnostics.diagnosis import Diagnostics
+    from streamreg.models.by_group import GroupFits, ols_by
+    from streamreg.models.cross_validation import CrossValidation, cross_validate
+    from streamreg.models.fit import Fit
+    from streamreg.models.ols import ols
+    from streamreg.models.penalized import PenalizedFit, PenaltyPath
+    from streamreg.results.rows import Rows
     from streamreg.sources import csv
+    from streamreg.state.accumulator import Accumulator
+    from streamreg.state.window import Window
 
 # Each name is imported on first use, so that importing the package loads no compiler.
 _HOMES = {
-    "Accumulator": "api.accumulator",
+    "Accumulator": "state.accumulator",
     "Cluster": "covariance",
-    "CrossValidation": "api.cross_validation",
-    "Diagnostics": "api.diagnostics",
-    "Fit": "api.fit",
-    "GroupFits": "api.by_group",
+    "CrossValidation": "models.cross_validation",
+    "Diagnostics": "diagnostics.diagnosis",
+    "Fit": "models.fit",
+    "GroupFits": "models.by_group",
     "NeweyWest": "covariance",
-    "PenalizedFit": "api.penalized",
-    "PenaltyPath": "api.penalized",
-    "Rows": "api.rows",
-    "Window": "api.window",
-    "cross_validate": "api.cross_validation",
+    "PenalizedFit": "models.penalized",
+    "PenaltyPath": "models.penalized",
+    "Rows": "results.rows",
+    "Window": "state.window",
+    "cross_validate": "models.cross_validation",
     "csv": "sources",
-    "ols": "api.ols",
-    "ols_by": "api.by_group",
+    "ols": "models.ols",
+    "ols_by": "models.by_group",
 }
 
 __all__ = [

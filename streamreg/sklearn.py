@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.api.accumulator import Accumulator
-from streamreg.api.penalized import elastic_net_path
 from streamreg.errors import DataError, MissingExtraError, ModelError
 from streamreg.kernels.compile import Floats
+from streamreg.models.penalized import elastic_net_path
+from streamreg.state.accumulator import Accumulator
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -6,25 +6,27 @@ import sys
 
 import pytest
 
-from tests.states.common import ROOT, environment, frame, write
+from tests.support.common import ROOT, environment, frame, write
 
 # A part may import those on later lines.
 LAYERS = [
     "__init__ __main__",
     "cli sklearn",
-    "api",
-    "reporting",
-    "inference diagnostics covariance",
-    "execution",
-    "statistics",
+    "state",
+    "models",
+    "diagnostics",
+    "results",
+    "covariance",
+    "solve",
+    "effects",
+    "moments",
+    "engine",
     "design",
     "formula sources",
-    "kernels",
-    "atomic",
+    "kernels storage",
     "errors",
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts.split()}
-SIDEWAYS = {("diagnostics", "inference"), ("covariance", "inference"), ("inference", "covariance")}
 HEAVY = {"numpy", "scipy", "pyarrow", "numba", "pandas", "tqdm", "filelock", "dask", "matplotlib"}
 
 
@@ -43,7 +45,7 @@ def imports():
 def test_imports_run_down_the_layers():
     own = ((part, name.split(".")[1]) for part, name in imports() if name.startswith("streamreg."))
     pairs = {(part, used) for part, used in own if used not in (part, "__version__")}
-    assert {(a, b) for a, b in pairs - SIDEWAYS if DEPTH[a] >= DEPTH[b]} == set()
+    assert {(a, b) for a, b in pairs if DEPTH[a] >= DEPTH[b]} == set()
 
 
 def test_only_kernels_import_numba():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import streamreg as sr
-from tests.states.common import environment
+from tests.support.common import environment
 
 ROOT = Path(__file__).parents[1]
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))

@@ -7,22 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from streamreg.api.accumulator import Accumulator
-from streamreg.api.by_group import GroupFits, ols_by
-from streamreg.api.fit import Fit
-from streamreg.api.ols import ols
-from streamreg.api.states import state_of
-from streamreg.atomic import local_path
-from streamreg.cli.locking import locked
-from streamreg.cli.settings import check_outputs, row_rules_of, runner_options, source_of, vcov_of
+from streamreg.cli.settings import (
+    check_outputs,
+    locked,
+    row_rules_of,
+    runner_options,
+    source_of,
+    vcov_of,
+)
 from streamreg.covariance import covariance_of
 from streamreg.design.spec import RowRules
+from streamreg.engine.runner import Runner
 from streamreg.errors import DataError, ModelError, StateError
-from streamreg.execution.runner import Runner
 from streamreg.formula import parse
-from streamreg.inference.support import require_one_pass, require_plain
+from streamreg.models.by_group import GroupFits, ols_by
+from streamreg.models.fit import Fit
+from streamreg.models.ols import ols
+from streamreg.solve.refusals import require_one_pass, require_plain
 from streamreg.sources.streams import already_read
-from streamreg.statistics.state import State
+from streamreg.state.accumulator import Accumulator
+from streamreg.state.state import State, state_of
+from streamreg.storage.atomic import local_path
 
 _log = logging.getLogger("streamreg")
 
@@ -34,7 +39,7 @@ def fit(options: Namespace) -> None:
     if options.save:
         require_one_pass(outline, "A saved state")
     if options.report:
-        from streamreg.api.diagnostics import require_matplotlib
+        from streamreg.diagnostics.diagnosis import require_matplotlib
 
         require_plain(outline, "A report")
         require_matplotlib()

@@ -1,16 +1,19 @@
-"""From the options that commands share to the arguments of the Python interface."""
+"""From the options that commands share to arguments, checks and locks."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from streamreg.api.writing import require_not_input
-from streamreg.atomic import local_path
 from streamreg.cli.arguments import CSV_OPTIONS
 from streamreg.covariance import Cluster, NeweyWest, Vcov
 from streamreg.errors import MissingExtraError, ModelError, OutputError
+from streamreg.results.writing import require_not_input
 from streamreg.sources import Source, csv, open_source
+from streamreg.storage.atomic import local_path, remove_leftovers
+
+_log = logging.getLogger("streamreg")
 
 
 def source_of(options: Namespace, paths: list[str] | None = None) -> Source:
@@ -37,7 +40,7 @@ def check_outputs(source: Source, *paths: str | None) -> None:
     if len(set(map(local_path, given))) < len(given):
         raise OutputError(f"Each of {', '.join(given)} needs a path of its own.")
     for path in given:
-        require_not_input(path, source)
+        require_not_input(path, source.paths())
         if not local_path(path).parent.is_dir():
             raise OutputError(f"Cannot write {path}: its folder does not exist.")
 
@@ -61,3 +64,27 @@ def runner_options(options: Namespace) -> Iterator[dict[str, Any]]:
         ) from error
     with client:
         yield {**running, "executor": client}
+
+
+@contextmanager
+def locked(state: str) -> Iterator[None]:
+    """Wait until no other command is writing this state."""
+    from filelock import FileLock, Timeout
+
+    path = local_path(state)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    if not path.parent.is_dir():
+        raise OutputError(f"Cannot write {state}: its folder does not exist.")
+    try:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            _log.info(f"Waiting for another command to finish with {state}.")
+            lock.acquire()
+    except OSError as error:
+        raise OutputError(f"Cannot lock {state}: {error.strerror or error}.") from error
+    try:
+        remove_leftovers(path)
+        yield
+    finally:
+        lock.release()

@@ -16,9 +16,9 @@ import numpy as np
 
 from streamreg.design.spec import RowRules
 from streamreg.formula import Model
-from streamreg.inference.rows import RowBlock, RowModel
-from streamreg.inference.solution import Solution
 from streamreg.kernels.compile import Floats
+from streamreg.solve.row_model import RowBlock, RowModel
+from streamreg.solve.solution import Solution
 
 _SINGULAR = 1e-12  # of the largest eigenvalue
 _CANCELLED = 1e-13  # of the terms that add up to a variance

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich, square_root
-from streamreg.covariance.scores import GroupScores
+from streamreg.covariance.by_level import GroupScores
 from streamreg.design.layout import Layout
 from streamreg.errors import DataError, ModelError
-from streamreg.inference.rows import RowBlock, RowModel
-from streamreg.inference.solution import Solution
 from streamreg.kernels.compile import Codes, Integers
+from streamreg.solve.row_model import RowBlock, RowModel
+from streamreg.solve.solution import Solution
 
 _ROUNDING = 1e-10  # of the largest eigenvalue
 _REPAIRED = "The two-way covariance had negative eigenvalues, which were set to zero."

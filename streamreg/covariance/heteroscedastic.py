@@ -11,9 +11,9 @@ import numpy as np
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.design.spec import RowRules
 from streamreg.formula import Model
-from streamreg.inference.rows import RowBlock, RowModel
-from streamreg.inference.solution import Solution
-from streamreg.inference.support import require_leverage
+from streamreg.solve.refusals import require_leverage
+from streamreg.solve.row_model import RowBlock, RowModel
+from streamreg.solve.solution import Solution
 
 
 @dataclass(frozen=True)

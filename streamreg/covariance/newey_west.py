@@ -10,18 +10,18 @@ import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.periods import bartlett, describe_lags, periods_of, require_lags
-from streamreg.design.matrices import NO_CATEGORIES, frame_of
+from streamreg.design.batch import NO_CATEGORIES, frame_of
+from streamreg.design.levels import Levels
 from streamreg.design.spec import RowRules
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
-from streamreg.inference.rows import RowBlock, RowModel
-from streamreg.inference.solution import Solution
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.residuals import moving_sums
-from streamreg.statistics.buckets import Buckets
-from streamreg.statistics.groups import Groups
-from streamreg.statistics.products import Products, dense_slots
-from streamreg.statistics.windows import WindowSums
+from streamreg.kernels.residual_sums import moving_sums
+from streamreg.moments.products import Products, dense_slots
+from streamreg.moments.sliding import WindowSums
+from streamreg.solve.row_model import RowBlock, RowModel
+from streamreg.solve.solution import Solution
+from streamreg.storage.scratch import Buckets
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class _TimedScores:
     is_bulky = True
 
     def __init__(self, time: str, unit: str | None, model: RowModel) -> None:
-        self.times, self._units = Groups([time]), Groups([unit]) if unit else None
+        self.times, self._units = Levels([time]), Levels([unit]) if unit else None
         record = np.dtype([("unit", "i8"), ("time", "i8"), ("scores", "f8", (len(model.axes),))])
         self.rows = Buckets(record, "unit", model.rows)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.arrow import from_arrow
+from streamreg.design.expressions.conversion import vector_of
 from streamreg.design.expressions.times import wall_clock
 from streamreg.design.expressions.vectors import DAY, NANOS, Numbers, Times
 from streamreg.errors import DataError, ModelError
@@ -53,7 +53,7 @@ def periods_of(times: pa.Array, name: str) -> Periods:
 
 def _counted(times: pa.Array, name: str) -> tuple[Any, str]:
     """The times in the longest unit of the calendar that tells them apart, and that unit."""
-    values = from_arrow(_as_dates(times))
+    values = vector_of(_as_dates(times))
     if isinstance(values, Numbers):
         data = values.data
         return (data.astype(np.int64) if (data == np.rint(data)).all() else data), ""

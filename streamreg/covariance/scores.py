@@ -1,62 +1,76 @@
-"""The sum of the scores in each group, in memory that follows the number of groups."""
+"""The pass over a fit's scores, and their sums by group."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamreg.inference.rows import RowBlock, RowModel
-from streamreg.inference.solution import Solution
-from streamreg.kernels.compile import Codes, Floats, Integers
-from streamreg.kernels.levels import add_rows
-from streamreg.statistics.groups import Groups
+from streamreg.covariance.base import Covariance, Sandwich
+from streamreg.design.batch import drop_missing
+from streamreg.engine.runner import Runner
+from streamreg.solve.row_model import RowBlock, RowModel, Tally
+from streamreg.solve.solution import Solution
+from streamreg.sources import ArrowBatch, Source, Use
 
-_RUN = 1 << 14  # groups
+
+class MissingIds(Exception):
+    """Some of the fitted rows lack a column that the covariance needs."""
 
 
-class GroupScores:
-    """A group is a combination of values in the named columns."""
+def estimate(
+    covariance: Covariance, solutions: Sequence[Solution], source: Source, runner: Runner
+) -> list[Sandwich]:
+    """The first solution is the fit's own, against which the rows are checked."""
+    request = solutions[0].layout.spec.request
+    ids = dict.fromkeys(covariance.ids, Use.LABEL)
+    request = replace(request, columns={**ids, **request.columns})
+    models = list(map(covariance.row_model, solutions))
+    found = runner.fold(_Scores(covariance, models), source, request, "Standard errors")
+    found.tally.require_fitted(solutions[0], models[0])
+    if found.lacks_ids:
+        raise MissingIds
+    return list(map(covariance.sandwich, found.sums, solutions))
 
-    def __init__(self, names: Sequence[str], model: RowModel) -> None:
-        self.names, self.groups = names, Groups(names)
-        self.table = np.zeros((0, len(model.slots)))
-        """By group and slot, with spare rows of zeros at the end."""
 
-    def __len__(self) -> int:
-        return self.groups.count
+class _Scores:
+    def __init__(self, covariance: Covariance, models: Sequence[RowModel]) -> None:
+        self._covariance, self._models = covariance, models
+        self._reading = models[0].fork()
+        self.sums = list(map(covariance.empty_sums, models))
+        self.tally, self.lacks_ids = Tally(), False
+        self.parts: list[Any] = [part for sums in self.sums for part in sums]
+        self.is_bulky = any(getattr(part, "is_bulky", False) for part in self.parts)
+        self.resumes = all(hasattr(part, "snapshot") for part in self.parts)
 
-    def add(self, block: RowBlock) -> Codes:
-        """Returns the group of each row."""
-        codes = block.encode(self.groups)
-        self._grow()
-        scores = block.score if block.copies is None else block.score * block.copies
-        block.cross_by_group(scores, codes, self.table)
-        return codes
+    def fresh(self) -> _Scores:
+        return _Scores(self._covariance, [self._reading, *self._models[1:]])
 
-    def merge(self, later: GroupScores) -> None:
-        codes = self.groups.absorb(later.groups)
-        self._grow()
-        add_rows(self.table, codes, later.table)
+    def update(self, batch: ArrowBatch) -> None:
+        first = self._reading.read(batch)
+        self.tally += Tally.of(first)
+        identified = first.keep.copy()
+        for name in self._covariance.ids:
+            drop_missing(identified, batch.data.column(name))
+        self.lacks_ids |= not np.array_equal(identified, first.keep)
+        if identified.any() and not self.lacks_ids:
+            others = (RowBlock(model, batch, first.rows) for model in self._models[1:])
+            for sums, block in zip(self.sums, (first, *others), strict=True):
+                self._covariance.add(sums, block)
 
-    def fingerprints(self, codes: Codes) -> Integers:
-        return self.groups.fingerprints(codes)
-
-    def in_runs(self, solution: Solution) -> Iterator[Floats]:
-        """By group and coordinate of the solution, some thousands of groups at a time."""
-        axes = solution.row_axes[:, : self.table.shape[1]].T
-        for start in range(0, len(self), _RUN):
-            yield self.table[start : min(start + _RUN, len(self))] @ axes
-
-    def _grow(self) -> None:
-        if len(self) > len(self.table):
-            old, self.table = self.table, np.zeros((2 * len(self), self.table.shape[1]))
-            self.table[: len(old)] = old
+    def merge(self, later: _Scores) -> None:
+        self.tally += later.tally
+        self.lacks_ids |= later.lacks_ids
+        for mine, theirs in zip(self.parts, later.parts, strict=True):
+            mine.merge(theirs)
 
     def snapshot(self) -> dict[str, Any]:
-        return {"groups": self.groups.snapshot(), "rows": self.table[: len(self)]}
+        parts = [part.snapshot() for part in self.parts]
+        return {"tally": vars(self.tally), "lacks_ids": self.lacks_ids, "parts": parts}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self.groups.restore(saved["groups"])
-        self.table = saved["rows"]
+        self.tally, self.lacks_ids = Tally(**saved["tally"]), saved["lacks_ids"]
+        for part, each in zip(self.parts, saved["parts"], strict=True):
+            part.restore(each)

@@ -1,25 +1,14 @@
 """What the values of an Arrow type are to a regression, and how kernels read them."""
 
-from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamreg.design.expressions.vectors import FLOAT_ROUNDING
+from streamreg.design.expressions.vectors import FLOAT_ROUNDING, Kind
 from streamreg.errors import DataError
-from streamreg.kernels import columns
+from streamreg.kernels import inputs as columns
 from streamreg.sources.arrays import TICKS_A_SECOND
-
-
-class Kind(Enum):
-    NUMBER = "a number"
-    CATEGORY = "text"
-    TIMESTAMP = "a timestamp"
-    DATE = "a date"
-    DURATION = "a duration"
-    CLOCK = "a time of day"
-
 
 UNITS = {
     Kind.TIMESTAMP: "seconds since 1970-01-01 UTC",
@@ -47,12 +36,12 @@ class Storage(NamedTuple):
     """The relative error with which the type stores a value."""
 
 
-def values_of(stored: pa.DataType) -> pa.DataType:
+def value_type(stored: pa.DataType) -> pa.DataType:
     return stored.value_type if pa.types.is_dictionary(stored) else stored
 
 
 def kind_of(stored: pa.DataType, name: str) -> Kind:
-    stored, types = values_of(stored), pa.types
+    stored, types = value_type(stored), pa.types
     if stored in _TEXT_TYPES or types.is_fixed_size_binary(stored):
         return Kind.CATEGORY
     for kind, tests in (

@@ -9,9 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamreg.design.bounds import may_match
 from streamreg.design.expressions import result_type
-from streamreg.design.kinds import Kind, kind_of
-from streamreg.design.pruning import may_match
+from streamreg.design.expressions.vectors import Kind
+from streamreg.design.kinds import kind_of
 from streamreg.design.zones import Zones, fixed_offset, zones_in
 from streamreg.errors import DataError, FormulaError, ModelError
 from streamreg.formula import Category, Expression, Factor, Formula, Model, parse_expression

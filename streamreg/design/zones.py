@@ -5,11 +5,11 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from streamreg.design.kinds import values_of
+from streamreg.design.kinds import value_type
 from streamreg.errors import DataError
 from streamreg.formula import Expression
 from streamreg.formula.expression import DATE_PARTS, Literal, Operation
-from streamreg.sources import Batch
+from streamreg.sources import ArrowBatch
 
 Zones = tuple[tuple[str, str], ...]
 """By column of timestamps, its zone; empty for none."""
@@ -20,17 +20,17 @@ _UTC = ("UTC", "Etc/UTC", "+00:00")
 def zones_in(schema: pa.Schema, expressions: Iterable[Expression]) -> Zones:
     """Of the columns whose zone can change the value of one of the expressions."""
     columns = {column for each in expressions if _reads_clock(each) for column in each.columns}
-    types = ((name, values_of(schema.field(name).type)) for name in sorted(columns))
+    types = ((name, value_type(schema.field(name).type)) for name in sorted(columns))
     return tuple((name, stored.tz or "") for name, stored in types if pa.types.is_timestamp(stored))
 
 
-def in_zones(batch: Batch, zones: Zones) -> pa.RecordBatch:
+def in_zones(batch: ArrowBatch, zones: Zones) -> pa.RecordBatch:
     """The same instants, to be read in the model's zones."""
     data = batch.data
     for name, zone in zones:
         if (index := data.schema.get_field_index(name)) < 0:
             continue
-        stored = values_of(data.schema.field(index).type)
+        stored = value_type(data.schema.field(index).type)
         if not pa.types.is_timestamp(stored) or (stored.tz or "") == zone:
             continue
         if not (zone and stored.tz) and (zone or stored.tz) not in _UTC:

@@ -11,8 +11,8 @@ import numpy as np
 
 from streamreg.diagnostics.findings import SIGNIFICANT, Check, Lead, Verdict, judge, percent, worst
 from streamreg.diagnostics.survey import Survey
-from streamreg.inference.distributions import chi2_pvalue, f_pvalue, ratio
-from streamreg.inference.estimates import Estimates
+from streamreg.results.distributions import chi2_pvalue, f_pvalue, ratio
+from streamreg.results.estimates import Estimates
 
 # The effects from which a significant departure matters.
 _CURVATURE, _VARIANCE, _SKEWNESS, _KURTOSIS, _AUTOCORRELATION = 0.01, 0.2, 0.5, 1.0, 0.1
@@ -26,7 +26,7 @@ class _Reading(NamedTuple):
     p: float
 
 
-class _Kind(NamedTuple):
+class _Test(NamedTuple):
     topic: str
     name: str
     effect_name: str
@@ -45,11 +45,11 @@ class _Kind(NamedTuple):
         return self.found((math.nan, 0, math.nan), math.nan, reading)
 
 
-_RESET = _Kind("Linearity", "RESET", "share of residual variance")
-_BREUSCH_PAGAN = _Kind("Constant variance", "Breusch-Pagan", "relative spread of variance")
-_JARQUE_BERA = _Kind("Normality", "Jarque-Bera", "√(skew² + excess kurtosis²/4)")
-_DURBIN_WATSON = _Kind("Independence", "Durbin-Watson", "lag-1 autocorrelation")
-_KINDS = {
+_RESET = _Test("Linearity", "RESET", "share of residual variance")
+_BREUSCH_PAGAN = _Test("Constant variance", "Breusch-Pagan", "relative spread of variance")
+_JARQUE_BERA = _Test("Normality", "Jarque-Bera", "√(skew² + excess kurtosis²/4)")
+_DURBIN_WATSON = _Test("Independence", "Durbin-Watson", "lag-1 autocorrelation")
+_TESTS = {
     "reset": _RESET,
     "breusch_pagan": _BREUSCH_PAGAN,
     "jarque_bera": _JARQUE_BERA,
@@ -74,14 +74,14 @@ def check_assumptions(
 ) -> dict[str, Check]:
     if not survey.plan.has_residuals:
         reason = "The fit is perfect, so there are no residuals to test."
-        return {key: kind.untested(reason) for key, kind in _KINDS.items()}
+        return {key: kind.untested(reason) for key, kind in _TESTS.items()}
     checks = (
         _reset(fit, survey, bends, dependence),
         _breusch_pagan(fit, survey, dependence),
         _jarque_bera(fit, survey, dependence),
         _durbin_watson(fit, survey),
     )
-    return dict(zip(_KINDS, map(_deferred, checks) if is_spoiled else checks, strict=True))
+    return dict(zip(_TESTS, map(_deferred, checks) if is_spoiled else checks, strict=True))
 
 
 def _deferred(check: Check) -> Check:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.diagnostics.plan import Plan, Sample
-from streamreg.inference.estimates import Estimates
-from streamreg.inference.geometry import Geometry
-from streamreg.inference.least_squares import least_squares
-from streamreg.inference.rows import RowModel
+from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.residuals import add_curvature, add_powers
-from streamreg.statistics.products import Products
+from streamreg.kernels.residual_sums import add_curvature, add_powers
+from streamreg.moments.geometry import Geometry
+from streamreg.moments.products import Products
+from streamreg.results.estimates import Estimates
+from streamreg.solve.least_squares import least_squares
+from streamreg.solve.row_model import RowModel
 
 _ALIASED = 1e-10  # the share of a square below which what is left of it is rounding
 
@@ -29,8 +29,8 @@ class Explained(NamedTuple):
     df: int
 
 
-class Auxiliary:
-    def __init__(self, plan: Plan, model: RowModel) -> None:
+class AuxiliarySums:
+    def __init__(self, plan: SurveyPlan, model: RowModel) -> None:
         self._plan, self._origin = plan, model.origin
         self._curvature, self._excess = np.zeros((2, 3)), np.zeros(5)
         self._cross = np.zeros((3, plan.slots))
@@ -52,7 +52,7 @@ class Auxiliary:
         if self._unweighted is not None:
             self._unweighted.add(*block.rows.stored[:2])
 
-    def merge(self, later: Auxiliary) -> None:
+    def merge(self, later: AuxiliarySums) -> None:
         self._curvature += later._curvature
         self._excess += later._excess
         self._cross += later._cross
@@ -80,11 +80,11 @@ class Auxiliary:
             columns = solution.columns.take(np.flatnonzero(solution.kept).tolist())
             columns = replace(columns, rounding=columns.rounding / math.sqrt(mean_weight))
             solution = least_squares(geometry, constant + columns, constant)
-        effects = solution.orthonormal[1:, : self._plan.slots] @ self._cross[2]
+        coordinates = solution.orthonormal[1:, : self._plan.slots] @ self._cross[2]
         count, first, second = self._excess[:3].tolist()
         total = second - first**2 / count
         varies = total > count * _ALIASED**2
-        return Explained(float(effects @ effects), total, (solution.rank - 1) * varies)
+        return Explained(float(coordinates @ coordinates), total, (solution.rank - 1) * varies)
 
     def mean_squares(self, fit: Estimates, cells: Integers) -> Floats:
         """Of the standardized residuals, in the cells that have these slots."""

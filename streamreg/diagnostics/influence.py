@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamreg.diagnostics.distribution import Largest
 from streamreg.diagnostics.findings import Finding, Verdict, graded, percent, worst
-from streamreg.diagnostics.plan import Plan, Sample
-from streamreg.inference.estimates import Estimates
-from streamreg.inference.row_results import cooks_distance
-from streamreg.inference.rows import RowBlock
-from streamreg.inference.tables import table_of
+from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats, Integers
+from streamreg.results.estimates import Estimates
+from streamreg.results.row_results import cooks_distance
+from streamreg.solve.row_model import RowBlock
 from streamreg.sources import Position
-from streamreg.statistics.extremes import Largest
+from streamreg.sources.arrays import table_of
 
 if TYPE_CHECKING:
     from streamreg.diagnostics.wild import Wild
@@ -39,7 +39,7 @@ class _Row(NamedTuple):
 
 
 class Influence:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SurveyPlan) -> None:
         self._plan, self._pinned_count = plan, 0
         self._top, self._pinned = Largest[_Row](_LISTED), Largest[_Row](_PINNED_LISTED)
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from streamreg.diagnostics.densities import MOST_POINTS, Cloud
+from streamreg.diagnostics.distribution import TAIL_ROWS, Distribution
 from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.survey import Survey
-from streamreg.inference.estimates import Estimates
 from streamreg.kernels.compile import Floats
-from streamreg.statistics.densities import MOST_POINTS, Cloud
-from streamreg.statistics.distribution import TAIL_ROWS, Distribution
+from streamreg.results.estimates import Estimates
 
 _PREDICTORS, _CATEGORIES = 12, 3
 _QUANTILES = 400
@@ -30,7 +30,7 @@ class View(NamedTuple):
     """The cloud holds one row in this many."""
 
 
-class Levels(NamedTuple):
+class LevelSpreads(NamedTuple):
     name: str
     levels: list[str]
     spreads: Floats
@@ -62,7 +62,7 @@ class Pictures:
     predictors: list[View]
     """The most telling ones, in the model's order."""
     predictor_count: int
-    categories: list[Levels]
+    categories: list[LevelSpreads]
     scatter: Scatter | None
 
 
@@ -106,7 +106,7 @@ def _normal_quantiles(distribution: Distribution) -> Floats:
     return np.stack([normal, distribution.ranked(ranks)])
 
 
-def _categories(fit: Estimates, survey: Survey) -> Iterator[Levels]:
+def _categories(fit: Estimates, survey: Survey) -> Iterator[LevelSpreads]:
     slots, used = fit._problem.moments.slots, set(fit._problem.model.factors)
     if not survey.plan.has_residuals:
         return
@@ -117,4 +117,4 @@ def _categories(fit: Estimates, survey: Survey) -> Iterator[Levels]:
             order = sorted(range(len(cells)), key=cells.__getitem__)
             squares = survey.auxiliary.mean_squares(fit, slots.first_slots[index][order])
             levels = [":".join(map(str, cells[k])) for k in order]
-            yield Levels(":".join(groups.names), levels, np.sqrt(squares))
+            yield LevelSpreads(":".join(groups.names), levels, np.sqrt(squares))

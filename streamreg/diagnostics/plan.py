@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.formula import Expression, Factor
-from streamreg.inference.estimates import Estimates
-from streamreg.inference.least_squares import least_squares
-from streamreg.inference.row_results import interval_bounds
-from streamreg.inference.rows import RowBlock
 from streamreg.kernels.compile import Floats
+from streamreg.results.estimates import Estimates
+from streamreg.results.row_results import interval_bounds
+from streamreg.solve.least_squares import least_squares
+from streamreg.solve.row_model import RowBlock
 
 _EXACT_ROWS = 500  # up to which Durbin-Watson's p is exact
 _PROBES = 8
@@ -49,7 +49,7 @@ class Variable(NamedTuple):
     """About the origin."""
 
 
-class Plan:
+class SurveyPlan:
     """Small, and never changed, so that every worker can have it."""
 
     def __init__(self, fit: Estimates) -> None:
@@ -126,7 +126,7 @@ class Plan:
 class Sample:
     """One batch. `used` picks, from anything by row, the rows that were fitted."""
 
-    def __init__(self, plan: Plan, block: RowBlock) -> None:
+    def __init__(self, plan: SurveyPlan, block: RowBlock) -> None:
         self.block, self.dense = block, block.dense()
         self._rows = None if block.complete else np.flatnonzero(block.keep)
         self.all_copies = np.ones(len(block)) if block.copies is None else block.copies

@@ -12,9 +12,9 @@ import numpy as np
 
 from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.plan import Ruler
-from streamreg.inference.distributions import chi2_pvalue
 from streamreg.kernels.bins import add_by_magnitude
 from streamreg.kernels.compile import Floats
+from streamreg.results.distributions import chi2_pvalue
 
 _SHIFT = 52 - 3  # eight bins to each doubling
 _FIRST, _LAST = (np.array([2.0**-20, 2.0**12]).view(np.int64) >> _SHIFT).tolist()
@@ -74,7 +74,7 @@ class Profile:
         """The share of the residual variance that the means of neighbouring rows explain."""
         bins = self.bins()
         total = bins.counts.sum()
-        # Groups of about 2√n rows have steady means.
+        # Levels of about 2√n rows have steady means.
         groups = (np.cumsum(bins.counts) - bins.counts / 2) // min(2 * np.sqrt(total), total / 5)
         firsts = np.unique(groups, return_index=True)[1]
         terms = *bins[2:5], bins.middles * bins.counts

@@ -1,4 +1,4 @@
-"""The pass: a reducer that gathers all that the tests and pictures need."""
+"""The pass that gathers all that the tests and pictures need."""
 
 from __future__ import annotations
 
@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.diagnostics.auxiliary import Auxiliary
-from streamreg.diagnostics.curve import Curve
+from streamreg.diagnostics.auxiliary import AuxiliarySums
+from streamreg.diagnostics.densities import MOST_POINTS, Densities
+from streamreg.diagnostics.distribution import Distribution
 from streamreg.diagnostics.influence import Influence
-from streamreg.diagnostics.ordering import Ordering
-from streamreg.diagnostics.plan import Plan, Ruler, Sample
+from streamreg.diagnostics.ordering import Ordering, Outline, Serial
+from streamreg.diagnostics.plan import Ruler, Sample, SurveyPlan
 from streamreg.diagnostics.profiles import Profile
-from streamreg.inference.rows import RowModel
-from streamreg.inference.tally import Tally
-from streamreg.sources import Batch
-from streamreg.statistics.densities import MOST_POINTS, Densities
-from streamreg.statistics.distribution import Distribution
-from streamreg.statistics.series import Outline, Serial
+from streamreg.kernels.compile import Floats
+from streamreg.solve.row_model import RowModel, Tally
+from streamreg.sources import ArrowBatch
 
 _MOST_SHADED = 1_000_000  # rows in the plot against each predictor
+_KNOTS = 128
 
 
 class Survey:
-    def __init__(self, plan: Plan, model: RowModel) -> None:
+    def __init__(self, plan: SurveyPlan, model: RowModel) -> None:
         self.plan, self.model, self.tally = plan, model, Tally()
-        self.auxiliary, self.influence = Auxiliary(plan, model), Influence(plan)
+        self.auxiliary, self.influence = AuxiliarySums(plan, model), Influence(plan)
         self.ordering = Ordering(plan)
         self.along = [Profile(each.name, each.ruler) for each in plan.predictors]
         self.along_response = Profile(plan.response.name, plan.response.ruler)
@@ -41,7 +40,7 @@ class Survey:
     def fresh(self) -> Survey:
         return Survey(self.plan, self.model.fork())
 
-    def update(self, batch: Batch) -> None:
+    def update(self, batch: ArrowBatch) -> None:
         block = self.model.read(batch)
         tally = Tally.of(block)
         self.tally += tally
@@ -90,3 +89,30 @@ class Survey:
 
     def _parts(self) -> list[Any]:
         return [part for part in vars(self).values() if hasattr(part, "merge")] + self.along
+
+
+class Curve:
+    def __init__(self, plan: SurveyPlan, column: int) -> None:
+        self._band, self._column = plan.band, column
+        self.knots = np.empty((3, 0))
+        """In order of x: x, the fitted value, and its variance in units of σ²."""
+
+    def update(self, sample: Sample) -> None:
+        x = sample.used_dense[self._column]
+        rows = np.r_[0 : len(x) : len(x) // _KNOTS | 1, x.argmin(), x.argmax()]
+        variance = np.zeros(len(rows))
+        if self._band is not None:
+            variance = sample.used(sample.block.quadratic(self._band.variance))[rows]
+        self._add(np.stack([x[rows], sample.fitted[rows], variance]))
+
+    def merge(self, later: Curve) -> None:
+        self._add(later.knots)
+
+    def _add(self, knots: Floats) -> None:
+        knots = np.concatenate([self.knots, knots], axis=1)
+        x, rows = np.unique(knots[0], return_index=True)
+        if len(x) > 2 * _KNOTS:
+            by_rank = np.linspace(0, len(x) - 1, _KNOTS).astype(np.int64)
+            by_value = np.searchsorted(x, np.linspace(x[0], x[-1], _KNOTS, endpoint=False))
+            rows = rows[np.union1d(by_rank, by_value)]
+        self.knots = knots[:, rows]

@@ -2,10 +2,10 @@
 
 from streamreg.formula.coding import CodedTerm, coded_terms
 from streamreg.formula.constants import ColumnSummary, Pending
+from streamreg.formula.equations import parse_hypotheses
 from streamreg.formula.expression import Expression
 from streamreg.formula.expression_parser import parse_expression
 from streamreg.formula.factors import Category, Factor, Powers, Spline, Term
-from streamreg.formula.hypotheses import parse_hypotheses
 from streamreg.formula.model import Formula, Model, parse
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from streamreg.errors import FormulaError
 from streamreg.formula.factors import Factor, Term
-from streamreg.formula.limits import MAX_FACTORS, MAX_PRODUCTS, MAX_TERMS
+from streamreg.formula.limits import MAX_EXPANSION, MAX_FACTORS, MAX_PRODUCTS
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class _Expansion:
             self._formed += 1
             if len(key) > MAX_FACTORS:
                 raise FormulaError(f"An interaction may have at most {MAX_FACTORS} factors.")
-            if len(terms) > MAX_TERMS:
+            if len(terms) > MAX_EXPANSION:
                 raise too_many_terms()
             if self._formed > MAX_PRODUCTS:
                 raise FormulaError(
@@ -118,7 +118,7 @@ class _Expansion:
 
 
 def too_many_terms() -> FormulaError:
-    return FormulaError(f"The formula expands to more than {MAX_TERMS:,} terms.")
+    return FormulaError(f"The formula expands to more than {MAX_EXPANSION:,} terms.")
 
 
 def _products(left: Iterable[tuple[Factor, ...]], right: _Terms) -> Iterable[tuple[Factor, ...]]:

@@ -11,7 +11,7 @@ from itertools import product
 
 from streamreg.formula.algebra import too_many_terms
 from streamreg.formula.factors import Factor, Spline, Term
-from streamreg.formula.limits import MAX_TERMS
+from streamreg.formula.limits import MAX_EXPANSION
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def coded_terms(
         subsets = product(*(((factor,), ()) for factor in reducible))
         pieces = [piece for subset in subsets if (piece := always.union(*subset)) not in spanned]
         spanned.update(pieces)
-        if len(spanned) > MAX_TERMS + 1:
+        if len(spanned) > MAX_EXPANSION + 1:
             raise too_many_terms()
         for factors, reduced in _join((piece, piece - always) for piece in sorted(pieces, key=len)):
             coded.append(CodedTerm(term, tuple(f for f in term.factors if f in factors), reduced))

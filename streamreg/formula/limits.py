@@ -3,7 +3,7 @@
 MAX_LENGTH = 1_000_000  # characters
 MAX_BRACKETS = 50  # open at once
 MAX_DEPTH = 100  # operations applied one to the result of another
-MAX_TERMS = 10_000  # at any step of the expansion
+MAX_EXPANSION = 10_000  # at any step of the expansion
 MAX_PRODUCTS = 300_000  # terms formed during the expansion, repeats included
 MAX_FACTORS = 12  # in one interaction
 MAX_DEGREE = 30  # of poly and bs

@@ -13,18 +13,18 @@ from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.conditioning import is_well_conditioned
 from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
-from streamreg.kernels.products import add_exact_products, add_products, inner
+from streamreg.kernels.simd import LANES, clear, extremes, load, splat, store, where_less
+from streamreg.kernels.tile_products import add_exact_products, add_products, inner
 from streamreg.kernels.tiles import (
     GREATEST,
     LANES_STRIDE,
     LEAST,
     TILE_ROWS,
     TOTALS,
-    Frame,
+    BatchView,
     Tile,
     load_tile,
 )
-from streamreg.kernels.vectors import LANES, clear, extremes, load, splat, store, where_less
 
 CHUNK_ROWS = 1 << 15
 LARGEST = 1e140  # beyond this, sums of squares could overflow
@@ -63,7 +63,7 @@ class Sums(NamedTuple):
 
 @kernel
 def accumulate(
-    frame: Frame, first: int, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: bool
+    view: BatchView, first: int, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: bool
 ) -> tuple[int, int]:
     """Add the dense columns' products from row `first`. Returns the outcome and the row reached.
 
@@ -71,7 +71,7 @@ def accumulate(
     With categories every chunk is exact, since what they explain is not known here, and the
     origin stays where it is, since their own sums are taken about it.
     """
-    columns, rows, pinned = len(frame.products), len(frame.keep), len(frame.cells) > 0
+    columns, rows, pinned = len(view.products), len(view.keep), len(view.cells) > 0
     origin = chunk.vectors[ORIGIN]
     for start in range(first, rows, CHUNK_ROWS):
         stop = min(start + CHUNK_ROWS, rows)
@@ -80,12 +80,12 @@ def accumulate(
         for j in range(columns):
             origin[j] = sums.origin[j]
         # Outweighed by the rows before it, an exact chunk loses nothing about their origin.
-        outweighed = exact and not len(frame.weights) and sums.matrix[0, 0, 0] >= stop - start
+        outweighed = exact and not len(view.weights) and sums.matrix[0, 0, 0] >= stop - start
         settled = pinned or outweighed
         if not settled:
-            _survey(frame, start, stop, tile, chunk, NEAR if exact else _VERY_NEAR)
+            _survey(view, start, stop, tile, chunk, NEAR if exact else _VERY_NEAR)
         while True:
-            if not _sum_chunk(frame, start, stop, tile, chunk, exact):
+            if not _sum_chunk(view, start, stop, tile, chunk, exact):
                 return TOO_LARGE, start
             refinable = not exact and sums.response > 0 and columns >= _REFINED_COLUMNS
             if refinable and stop - start < _ROWS_PER_ENTRY * columns * columns:
@@ -108,12 +108,12 @@ def accumulate(
 
 
 @helper
-def _survey(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, near: float) -> None:
+def _survey(view: BatchView, start: int, stop: int, tile: Tile, chunk: Chunk, near: float) -> None:
     """Move the chunk's origin to within `near` deviations of the mean of its first rows."""
     origin, values = chunk.vectors[ORIGIN], tile.values[0]
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
-        load_tile(frame, first, count, chunk.vectors[_ZEROS], tile, False)
+        load_tile(view, first, count, chunk.vectors[_ZEROS], tile, False)
         weight = inner(values[0], values[0], count)
         if weight == 0:
             continue
@@ -141,9 +141,11 @@ def _recentre(chunk: Chunk, columns: int) -> bool:
 
 
 @helper
-def _sum_chunk(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, exact: bool) -> bool:
+def _sum_chunk(
+    view: BatchView, start: int, stop: int, tile: Tile, chunk: Chunk, exact: bool
+) -> bool:
     """Fill the chunk's sums and extent. Returns whether all of it is within range."""
-    columns, high, low = len(frame.products), tile.values[0], tile.values[1]
+    columns, high, low = len(view.products), tile.values[0], tile.values[1]
     for i in range(columns):
         clear(chunk.lanes[i], LANES_STRIDE)
         store(chunk.lanes[i], LEAST, splat(np.inf, LANES))
@@ -151,8 +153,8 @@ def _sum_chunk(frame: Frame, start: int, stop: int, tile: Tile, chunk: Chunk, ex
         for part in dd.row(chunk.sums, i):
             clear(part, i + 1)
     for first in range(start, stop, TILE_ROWS):
-        count, ahead = min(TILE_ROWS, stop - first), (frame.inputs, first + TILE_ROWS)
-        has_low = load_tile(frame, first, count, chunk.vectors[ORIGIN], tile, exact)
+        count, ahead = min(TILE_ROWS, stop - first), (view.inputs, first + TILE_ROWS)
+        has_low = load_tile(view, first, count, chunk.vectors[ORIGIN], tile, exact)
         for j in range(1, columns):
             _add_lanes(chunk.lanes[j], tile.lanes[j])
         if exact:

@@ -7,16 +7,7 @@ import numpy as np
 
 from streamreg.kernels.compile import Floats, helper, inline
 from streamreg.kernels.pointers import pointer
-from streamreg.kernels.vectors import (
-    LANES,
-    Vector,
-    fma,
-    lane,
-    load,
-    product_error,
-    splat,
-    store,
-)
+from streamreg.kernels.simd import LANES, Vector, fma, lane, load, product_error, splat, store
 
 Pair = tuple[Vector, Vector]
 

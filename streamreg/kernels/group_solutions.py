@@ -18,7 +18,7 @@ from streamreg.kernels.orthogonalize import (
 from streamreg.kernels.workspace import aligned_zeros, padded
 
 
-class Design(NamedTuple):
+class GroupDesign(NamedTuple):
     directions: Floats
     """The regressors and then the outcome, as combinations of the unshifted dense columns."""
     rounding: Floats
@@ -28,7 +28,7 @@ class Design(NamedTuple):
     smallest_square: float
 
 
-class Solutions(NamedTuple):
+class GroupSolutions(NamedTuple):
     """Each is by group, and the first three by regressor too."""
 
     coef: Floats
@@ -69,7 +69,7 @@ def new_scratch(count: int, columns: int) -> Scratch:
 
 @kernel
 def solve_groups(
-    records: Floats, groups: Codes, design: Design, work: Scratch, out: Solutions
+    records: Floats, groups: Codes, design: GroupDesign, work: Scratch, out: GroupSolutions
 ) -> None:
     """Fill row r of `out`, which comes zeroed, from the record of groups[r]."""
     regressors, columns = len(design.directions) - 1, design.rounding.shape[1]
@@ -90,7 +90,7 @@ def solve_groups(
 
 
 @helper
-def _unpack(records: Floats, group: int, design: Design, work: Scratch) -> bool:
+def _unpack(records: Floats, group: int, design: GroupDesign, work: Scratch) -> bool:
     """State the problem about the group's origin. Returns whether its sums have underflowed."""
     count, columns = len(design.directions), design.rounding.shape[1]
     sums, underflow = triangle(record_of(records, group), columns), False

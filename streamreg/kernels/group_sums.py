@@ -14,14 +14,8 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, helper, inline, kernel
 from streamreg.kernels.pointers import Pointer, advanced, prefetch, start_of
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, load_tile, transpose_rows
-from streamreg.kernels.vectors import (
-    LANES,
-    load,
-    round_up,
-    splat,
-    where_less,
-)
+from streamreg.kernels.simd import LANES, load, round_up, splat, where_less
+from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile, transpose_rows
 from streamreg.kernels.workspace import aligned_zeros
 
 # The header. The origin of column j is at ORIGIN + j; the constant has none.
@@ -87,7 +81,7 @@ def entry(sums: dd.Pair, i: int, j: int) -> dd.Pair:
 
 @kernel
 def accumulate_groups(
-    frame: Frame,
+    view: BatchView,
     weights: Floats,
     frequency: bool,
     groups: Codes,
@@ -95,13 +89,13 @@ def accumulate_groups(
     tile: Tile,
     run: Run,
 ) -> None:
-    """Add each kept row of an unweighted frame to the record of its group, exactly."""
-    rows, columns, values = len(frame.keep), len(frame.products), tile.values
+    """Add each kept row of an unweighted view to the record of its group, exactly."""
+    rows, columns, values = len(view.keep), len(view.products), tile.values
     roots, target = start_of(values), start_of(run.by_row)
     ahead = TILE_ROWS if columns < _MANY_COLUMNS else 2
     for start in range(0, rows, TILE_ROWS):
         count, codes = min(TILE_ROWS, rows - start), advanced(start_of(groups), start)
-        load_tile(frame, start, count, run.zeros, tile, True)
+        load_tile(view, start, count, run.zeros, tile, True)
         for r in range(count):
             if roots[r] == 0:
                 continue

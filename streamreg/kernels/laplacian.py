@@ -12,7 +12,7 @@ import numpy as np
 from streamreg.kernels.compile import Codes, Floats, Integers, allocating_kernel, kernel
 
 
-class Factor(NamedTuple):
+class LaplacianFactor(NamedTuple):
     order: Integers
     totals: Floats
     """The weight of the edges of each node, in `order`, when it went."""
@@ -22,7 +22,7 @@ class Factor(NamedTuple):
 
 
 @allocating_kernel
-def eliminate(ends: Codes, weights: Floats, nodes: int, kept: int) -> Factor:
+def eliminate(ends: Codes, weights: Floats, nodes: int, kept: int) -> LaplacianFactor:
     """The factor for nodes below `kept`, once the others are gone. It uses up its arguments.
 
     Edge e joins ends[2e] and ends[2e + 1]. Half-edge h is listed under ends[h].
@@ -76,11 +76,11 @@ def eliminate(ends: Codes, weights: Floats, nodes: int, kept: int) -> Factor:
             order[done], totals[done] = node, running[-1] if count else 0.0
             starts[done + 1] = len(neighbours)
             done += 1
-    return Factor(order, totals, starts, np.array(neighbours), np.array(shares))
+    return LaplacianFactor(order, totals, starts, np.array(neighbours), np.array(shares))
 
 
 @kernel
-def substitute(factor: Factor, values: Floats) -> None:
+def substitute(factor: LaplacianFactor, values: Floats) -> None:
     """Solve for each column of `values` in place. The last node of each component gets 0."""
     order, totals, starts, neighbours, shares = factor
     for i in range(len(order)):

@@ -8,9 +8,9 @@ from streamreg.kernels import double_double as dd
 from streamreg.kernels.accumulate import CHUNK_ROWS, ORIGIN, Chunk, Sums, add_chunk
 from streamreg.kernels.compile import Floats, inline, kernel
 from streamreg.kernels.conditioning import MODERATE, factorize, solve
-from streamreg.kernels.products import inner
-from streamreg.kernels.tiles import TILE_ROWS, Frame, Tile, combine_exactly, load_tile
-from streamreg.kernels.vectors import LANES, round_up
+from streamreg.kernels.simd import LANES, round_up
+from streamreg.kernels.tile_products import inner
+from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, combine_exactly, load_tile
 
 # Rows of `work`, which is double-double and comes zeroed.
 _RESIDUAL, _STEP, _IMPLIED, _MEASURED = range(4)
@@ -22,10 +22,10 @@ _ROUGH = 0.1  # the share of the residuals that the predictors may still explain
 
 @kernel
 def add_refined(
-    frame: Frame, start: int, target: Sums, tile: Tile, chunk: Chunk, work: Floats
+    view: BatchView, start: int, target: Sums, tile: Tile, chunk: Chunk, work: Floats
 ) -> bool:
     """Mend and add the chunk at which `accumulate` stopped, if its predictors allow that."""
-    columns, stop = len(frame.products), min(start + CHUNK_ROWS, len(frame.keep))
+    columns, stop = len(view.products), min(start + CHUNK_ROWS, len(view.keep))
     sums, factor, response = chunk.sums, chunk.factor, target.response
     if not factorize(sums[0], columns, MODERATE, response, factor):
         return False
@@ -33,7 +33,7 @@ def add_refined(
         return False
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
-        load_tile(frame, first, count, chunk.vectors[ORIGIN], tile, True)
+        load_tile(view, first, count, chunk.vectors[ORIGIN], tile, True)
         combine_exactly(tile, columns, count, dd.row(work, _RESIDUAL))
         residuals = tile.scratch[-1]
         for j in range(columns):

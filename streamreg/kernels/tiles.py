@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.columns import (
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline
+from streamreg.kernels.inputs import (
     VALIDITY,
     clear_nulls,
     convert,
     has_low_part,
     is_plain,
-    view,
+    plain_rows,
 )
-from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline
 from streamreg.kernels.pointers import Pointer, start_of
-from streamreg.kernels.vectors import (
+from streamreg.kernels.simd import (
     LANES,
     Vector,
     clear,
@@ -47,7 +47,7 @@ LEAST, GREATEST, TOTALS = range(0, 24, 8)
 LANES_STRIDE = 32
 
 
-class Frame(NamedTuple):
+class BatchView(NamedTuple):
     """A batch as the kernels see it."""
 
     inputs: Integers
@@ -75,17 +75,17 @@ class Tile(NamedTuple):
 
 @inline  # Passing its arguments would take as long as loading a column.
 def load_tile(
-    frame: Frame, start: int, count: int, origin: Floats, tile: Tile, exact: bool
+    view: BatchView, start: int, count: int, origin: Floats, tile: Tile, exact: bool
 ) -> bool:
     """Fill the high parts, and if `exact` the low parts. Returns whether to use those."""
     roots = tile.values[0, 0]
-    _load_roots(frame, start, count, roots)
+    _load_roots(view, start, count, roots)
     # NaNs are rare, so they are hunted only once one has spoilt the tile.
     hunting = False
     while True:
         checks, found = splat(0.0, LANES), False
-        for j in range(1, len(frame.products)):
-            source = _column(frame, j, start, count, tile.scratch)
+        for j in range(1, len(view.products)):
+            source = _column(view, j, start, count, tile.scratch)
             if hunting:
                 found |= _clear_nans(source[0], count, roots)
             else:
@@ -94,7 +94,7 @@ def load_tile(
         if not (found if hunting else np.isnan(check)):
             break
         hunting = not hunting
-    keep = frame.keep[start:]
+    keep = view.keep[start:]
     for r in range(count):
         keep[r] = roots[r] != 0
     return exact and check != 0
@@ -131,11 +131,11 @@ def _clear_nans(values: Pointer, count: int, roots: Floats) -> bool:
 
 
 @inline
-def _load_roots(frame: Frame, start: int, count: int, roots: Floats) -> None:
-    keep = frame.keep[start:]
-    if len(frame.weights):
+def _load_roots(view: BatchView, start: int, count: int, roots: Floats) -> None:
+    keep = view.keep[start:]
+    if len(view.weights):
         # Rounding a root changes the weight by a relative 2⁻⁵², which no conditioning amplifies.
-        weights = frame.weights[start:]
+        weights = view.weights[start:]
         for r in range(count):
             roots[r] = np.sqrt(weights[r]) if keep[r] else 0.0
     else:
@@ -143,33 +143,33 @@ def _load_roots(frame: Frame, start: int, count: int, roots: Floats) -> None:
             roots[r] = 1.0 if keep[r] else 0.0
     for r in range(count, round_up(count, LANES)):
         roots[r] = 0.0
-    for i in range(len(frame.inputs)):
-        if frame.inputs[i, VALIDITY]:
-            clear_nulls(frame.inputs[i], start, count, roots)
+    for i in range(len(view.inputs)):
+        if view.inputs[i, VALIDITY]:
+            clear_nulls(view.inputs[i], start, count, roots)
 
 
 @inline
 def _input(column: Integers, start: int, count: int, buffers: dd.Pair, zeros: Pointer) -> dd.Pair:
     # A ragged end is copied, or a whole vector would read past the buffer.
     if is_plain(column) and count % LANES == 0:
-        return view(column, start), zeros
+        return plain_rows(column, start), zeros
     convert(column, start, count, buffers[0], buffers[1])
     return buffers[0], buffers[1] if has_low_part(column) else zeros
 
 
 @inline
-def _column(frame: Frame, j: int, start: int, count: int, scratch: Floats) -> dd.Pair:
+def _column(view: BatchView, j: int, start: int, count: int, scratch: Floats) -> dd.Pair:
     """Column j, with products formed in double-double."""
-    factors, zeros = frame.products[j], start_of(scratch[_ZEROS])
+    factors, zeros = view.products[j], start_of(scratch[_ZEROS])
     if factors[0] < 0:
         return zeros, zeros
     high, low = start_of(scratch[_HIGH]), start_of(scratch[_LOW])
-    result = _input(frame.inputs[factors[0]], start, count, (high, low), zeros)
+    result = _input(view.inputs[factors[0]], start, count, (high, low), zeros)
     for k in range(1, len(factors)):
         if factors[k] < 0:
             break
         buffers = start_of(scratch[_FACTOR_HIGH]), start_of(scratch[_FACTOR_LOW])
-        factor = _input(frame.inputs[factors[k]], start, count, buffers, zeros)
+        factor = _input(view.inputs[factors[k]], start, count, buffers, zeros)
         for r in range(0, count, LANES):
             a, b = dd.load_pair(result, r), dd.load_pair(factor, r)
             product = dd.multiply(a, b)

@@ -2,7 +2,7 @@
 
 from streamreg.sources.base import (
     CATEGORY_MARK,
-    Batch,
+    ArrowBatch,
     Bounds,
     Partition,
     Position,
@@ -10,19 +10,15 @@ from streamreg.sources.base import (
     Source,
     Use,
 )
-from streamreg.sources.dask_frames import DaskPartition
-from streamreg.sources.datafile import DataFile
-from streamreg.sources.files import FileSource
+from streamreg.sources.files.datafile import DataFile
 from streamreg.sources.opening import open_source
 from streamreg.sources.text.entry import csv
 
 __all__ = [
     "CATEGORY_MARK",
-    "Batch",
+    "ArrowBatch",
     "Bounds",
-    "DaskPartition",
     "DataFile",
-    "FileSource",
     "Partition",
     "Position",
     "Request",

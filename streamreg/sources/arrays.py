@@ -16,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from streamreg.errors import DataError
+from streamreg.kernels.compile import Integers
 from streamreg.sources.base import CATEGORY_MARK
 
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -111,7 +112,7 @@ def _plain(column: pa.Array) -> pa.Array:
     unit = "us" if _WITHIN_A_DAY.fullmatch(periods.freqstr) else "D"
     unit = "ns" if periods.freqstr.endswith("ns") else unit
     # The ordinal of a period of one unit counts those units from 1970, as NumPy does.
-    return from_numpy(periods.asfreq(unit, "start").astype(np.int64).view(f"M8[{unit}]"))
+    return from_numpy(periods.asfreq(unit, "start").astype(np.int64).values_view(f"M8[{unit}]"))
 
 
 def _without_views(column: pa.Array) -> pa.Array:
@@ -187,7 +188,7 @@ def _from_categorical(column: Any) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(codes, levels, ordered=bool(column.ordered))
 
 
-def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
+def values_view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     """The values in place, with anything at all where they are null."""
     if not len(array):
         return np.empty(0, dtype)
@@ -197,3 +198,22 @@ def view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 def take(column: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
     """Arrow cannot take from views."""
     return _without_views(column).take(from_numpy(rows))
+
+
+def table_of(**columns: Any) -> pa.Table:
+    """From lists of text, NumPy arrays and Arrow arrays."""
+
+    def to_arrow(column: Any) -> pa.Array:
+        if isinstance(column, np.ndarray):
+            return from_numpy(column.copy())
+        return column if isinstance(column, pa.Array) else text_array(column)
+
+    return pa.Table.from_arrays(list(map(to_arrow, columns.values())), names=list(columns))
+
+
+def sorted_rows(table: pa.Table) -> Integers:
+    """The order of the rows by each column in turn."""
+    import pyarrow.compute as pc
+
+    keys = [(pc.field(index), "ascending") for index in range(table.num_columns)]
+    return np.from_dlpack(pc.sort_indices(table, keys)).astype(np.int64)

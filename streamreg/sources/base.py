@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    from streamreg.sources.files.file_set import FileSet
 
 CATEGORY_MARK = b"streamreg.category"
 """The key of the field metadata that makes a column categorical whatever its type."""
@@ -40,7 +43,7 @@ class Request:
     filter_columns: tuple[str, ...] = ()
     """The columns whose bounds `may_match` looks at."""
     takes_strides: bool = False
-    """Whether the pass honours `Batch.strides`, so that a matrix need not be transposed."""
+    """Whether the pass honours `ArrowBatch.strides`, so that a matrix need not be transposed."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Position:
         return f"row {self.row(index):,}" + (f" of {file}" if file else "")
 
 
-class Batch(NamedTuple):
+class ArrowBatch(NamedTuple):
     data: pa.RecordBatch
     """Exactly the requested columns, in the request's order. Types may vary between batches."""
     start: Position
@@ -81,12 +84,16 @@ class Partition(ABC):
     """Its share of `Source.size`."""
 
     @abstractmethod
-    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         """The rows in order. `spare_cores` allows decoding on several threads."""
 
     def shares(self) -> Iterable[Partition]:
         """The same rows in parts for the threads of one process, which need not pickle."""
         return [self]
+
+    def on_cluster(self, client: Any) -> tuple[Callable[[Any], Iterator[ArrowBatch]], Any] | None:
+        """If a Dask cluster computes the rows itself: their future, after a function to read it."""
+        return None
 
 
 class Source(ABC):
@@ -96,6 +103,8 @@ class Source(ABC):
     """Whether `partitions` may be called again."""
     keeps_order: bool = True
     """Whether each pass is sure to give the rows in the same order, as a join is not."""
+    pickles: Literal["paths", "rows"] | None = None
+    """What its pickle holds. None if that may be credentials, or if it has none."""
     size: int | None = None
     """Bytes of files or rows in memory, where known; only progress reports use it."""
 
@@ -110,6 +119,30 @@ class Source(ABC):
     def partitions(self, request: Request) -> Iterator[Partition]:
         """The partitions in row order, made as they are asked for."""
 
+    def schemas(self, named: Mapping[str, Use]) -> Iterable[pa.Schema]:
+        """What `schema` would be for each part that may have types of its own."""
+        return [self.schema(named)]
+
     def current(self) -> Source:
         """The source that the next pass will read, which differs only for a function."""
         return self
+
+    def file_set(self) -> FileSet | None:
+        """The files that hold the rows, if a state can count them one by one."""
+        return None
+
+    def paths(self) -> list[str]:
+        """The files that the next pass reads, which no result may replace."""
+        return []
+
+    def identity(self) -> object:
+        """JSON that is the same only for the same rows, read the same way; None if unknown."""
+        return None
+
+    def detached(self, request: Callable[[], Request]) -> Source:
+        """The same rows for this request, whatever is later done to data in memory."""
+        return self
+
+    def own_executor(self) -> Any:
+        """Where the data's own library would compute it, if not in this process."""
+        return None

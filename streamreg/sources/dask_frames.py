@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import select_from
 from streamreg.sources.dask_graphs import PartitionGraph
 from streamreg.sources.frames import from_pandas
@@ -22,10 +24,10 @@ class FrameReader:
     columns: Mapping[str, Use]
     label: str
 
-    def __call__(self, frame: Any) -> Iterator[Batch]:
+    def __call__(self, frame: Any) -> Iterator[ArrowBatch]:
         for partition in from_pandas(frame).partitions(Request(self.columns)):
             for batch in partition.batches():
-                yield Batch(batch.data, Position(self.label, batch.start.rows_before))
+                yield ArrowBatch(batch.data, Position(self.label, batch.start.rows_before))
 
 
 class DaskPartition(Partition):
@@ -40,11 +42,11 @@ class DaskPartition(Partition):
         """The task that gives the pandas frame with no cluster."""
         return self._graph.task(self._number)
 
-    def submit(self, client: Any) -> Any:
-        """The future of the pandas frame. Partitions must be submitted in order."""
-        return self._graph.submit(self._number, client)
+    def on_cluster(self, client: Any) -> tuple[FrameReader, Any]:
+        """Partitions must be submitted in order."""
+        return self.batches_of, self._graph.submit(self._number, client)
 
-    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         return self.batches_of(self.delayed.compute())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,6 +59,12 @@ class DaskSource(Source):
     def __init__(self, frame: Any) -> None:
         self._frame = frame
         self.size = frame.npartitions
+
+    def own_executor(self) -> Any:
+        if distributed := sys.modules.get("distributed"):
+            with suppress(ValueError):
+                return distributed.Client.current()
+        return None
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
         return from_pandas(self._frame._meta_nonempty).schema(named)

@@ -41,12 +41,12 @@ class PartitionGraph:
 
     def task(self, number: int) -> Any:
         """A partition's own tasks, with the results of shared ones. Each is given out once."""
-        import dask
+        from dask.base import compute
 
         with self._lock:
             while self._upcoming <= number:
                 if keys := self._kept_from.get(self._upcoming):
-                    results = dask.compute(*self._delayed(keys, self._kept), optimize_graph=False)
+                    results = compute(*self._delayed(keys, self._kept), optimize_graph=False)
                     self._kept.update(zip(keys, results, strict=True))
                 key = self._keys[self._upcoming]
                 (self._ready[self._upcoming],) = self._delayed([key], self._kept)

@@ -37,6 +37,9 @@ class FunctionSource(Source):
     def current(self) -> Source:
         return self._result().source
 
+    def own_executor(self) -> Any:
+        return self.current().own_executor()
+
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
         typed = {field.name for field in self._streamed if field.type != pa.null()}
         if named and typed.issuperset(named):

@@ -7,17 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.sources.base import Batch, Partition, Position
+from streamreg.sources.base import ArrowBatch, Partition, Position
 
 
 class HeldBatches(Partition):
     """Batches that have been read already."""
 
-    def __init__(self, held: Sequence[Batch]) -> None:
+    def __init__(self, held: Sequence[ArrowBatch]) -> None:
         self._held = held
         self.size = sum(batch.data.num_rows for batch in held)
 
-    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         return iter(self._held)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -37,5 +37,5 @@ def _pack(data: pa.RecordBatch) -> pa.Buffer:
 
 def _unpack(packed: list[tuple[pa.Buffer, Position]]) -> HeldBatches:
     return HeldBatches(
-        [Batch(pa.ipc.open_stream(data).read_next_batch(), start) for data, start in packed]
+        [ArrowBatch(pa.ipc.open_stream(data).read_next_batch(), start) for data, start in packed]
     )

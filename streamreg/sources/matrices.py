@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.sources.arrays import from_numpy, record_batch, to_arrow
-from streamreg.sources.memory import ColumnsSource, Cutter, Reader
+from streamreg.sources.memory import ColumnsSource, Cutter, StridedCutter
 
 _TRANSPOSE_BYTES = 256 << 10
 
@@ -47,7 +47,7 @@ class MatrixSource(ColumnsSource):
 
         return cut
 
-    def strided(self, columns: list[str]) -> Reader | None:
+    def strided(self, columns: list[str]) -> StridedCutter | None:
         matrix, width = self._matrix, self._matrix.shape[1]
         response = self._response
         if not self._by_rows or not matrix.dtype == getattr(response, "dtype", None) == np.float64:
@@ -63,7 +63,7 @@ class MatrixSource(ColumnsSource):
             ]
             return [pa.RecordBatch.from_arrays(arrays, schema=schema)]
 
-        return Reader(cut, [1 if name == "y" else width for name in columns])
+        return StridedCutter(cut, [1 if name == "y" else width for name in columns])
 
 
 def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:

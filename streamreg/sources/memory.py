@@ -17,7 +17,7 @@ from streamreg.sources.arrays import (
     record_batch,
     to_arrow,
 )
-from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
 from streamreg.sources.held import HeldBatches
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
@@ -28,25 +28,27 @@ Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 _FEW_COLUMNS = 32
 
 
-class Reader(NamedTuple):
-    """A cutter, with the `Batch.strides` of what it gives."""
+class StridedCutter(NamedTuple):
+    """A cutter, with the `ArrowBatch.strides` of what it gives."""
 
     cut: Cutter
     strides: Sequence[int] | None = None
 
 
 class _Rows(Partition):
-    def __init__(self, reader: Reader, starts: range, in_place: Reader | None = None) -> None:
+    def __init__(
+        self, reader: StridedCutter, starts: range, in_place: StridedCutter | None = None
+    ) -> None:
         self._reader, self._in_place = reader, in_place
         self._starts = starts
         self.size = starts.stop - starts.start
 
-    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         cut, strides = self._reader
         for start in self._starts:
             for data in cut(start, min(start + self._starts.step, self._starts.stop)):
                 if data.num_rows:
-                    yield Batch(data, Position(None, start), strides)
+                    yield ArrowBatch(data, Position(None, start), strides)
                     start += data.num_rows
 
     def shares(self) -> Iterable[Partition]:
@@ -57,6 +59,7 @@ class _Rows(Partition):
 
 
 class MemorySource(Source):
+    pickles = "rows"
     size: int
     names: Sequence[str]
 
@@ -84,9 +87,14 @@ class MemorySource(Source):
         )
         for start in range(0, self.size, PARTITION_ROWS):
             starts = range(start, min(start + PARTITION_ROWS, self.size), step)
-            yield _Rows(Reader(cut), starts, strided)
+            yield _Rows(StridedCutter(cut), starts, strided)
 
-    def strided(self, columns: list[str]) -> Reader | None:
+    def detached(self, request: Callable[[], Request]) -> Source:
+        from streamreg.sources.streams import ListSource
+
+        return ListSource([self]).detached(request)
+
+    def strided(self, columns: list[str]) -> StridedCutter | None:
         """A reader that leaves the columns' values apart, if that saves a copy."""
         return None
 

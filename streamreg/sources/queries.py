@@ -15,6 +15,7 @@ from streamreg.errors import DataError
 from streamreg.sources.arrays import from_polars, plain_batch, plain_schema
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, model_schema, select_from
+from streamreg.sources.files.file_set import FileSet
 from streamreg.sources.sizes import batch_rows
 from streamreg.sources.streams import held_partitions, reading_from
 
@@ -110,11 +111,10 @@ class DatasetQuery(_Query):
     label = "Arrow dataset"
     keeps_order = True
 
-    def file_paths(self) -> list[str] | None:
-        """The dataset's files as its file system names them, or None if it is not one of files."""
-        import pyarrow.dataset as ds
+    def file_set(self) -> FileSet | None:
+        from streamreg.sources.files.datasets import files_of_dataset
 
-        return list(self._query.files) if isinstance(self._query, ds.FileSystemDataset) else None
+        return files_of_dataset(self._query)
 
     def _describe(self) -> pa.Schema:
         return self._query.schema

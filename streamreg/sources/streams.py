@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
-from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import first_typed
 from streamreg.sources.frames import open_frame
 from streamreg.sources.held import HeldBatches
@@ -46,14 +46,14 @@ def reading_from(label: str) -> Iterator[None]:
 def held_partitions(batches: Iterable[pa.RecordBatch]) -> Iterator[Partition]:
     """Consecutive batches, gathered into partitions that are worth a task."""
 
-    def numbered() -> Iterator[Batch]:
+    def numbered() -> Iterator[ArrowBatch]:
         rows = 0
         for data in batches:
             if data.num_rows:
-                yield Batch(data, Position(None, rows))
+                yield ArrowBatch(data, Position(None, rows))
                 rows += data.num_rows
 
-    def share(batch: Batch) -> float:
+    def share(batch: ArrowBatch) -> float:
         rows, columns = batch.data.shape
         return float(
             max(rows / PARTITION_ROWS, 8 * rows * columns / _HELD_BYTES, 1 / _HELD_BATCHES)
@@ -64,6 +64,8 @@ def held_partitions(batches: Iterable[pa.RecordBatch]) -> Iterator[Partition]:
 
 class ListSource(Source):
     """In-memory batches that stay where they are, so they can be read again."""
+
+    pickles = "rows"
 
     def __init__(self, items: Iterable[Any]) -> None:
         self._frames = [_open_item(item) for item in items]
@@ -76,14 +78,15 @@ class ListSource(Source):
     def partitions(self, request: Request) -> Iterator[Partition]:
         return held_partitions(data for frame in self._frames for data in _read(frame, request))
 
-    def copied(self, request: Request) -> ListSource:
-        """The requested columns, safe from later changes. Mapped files may not fit in memory."""
+    def detached(self, request: Callable[[], Request]) -> ListSource:
+        """Mapped files may not fit in memory, so they are not copied."""
         items: list[Any] = []
+        wanted = request()
         for frame in self._frames:
-            if frame.size and frame.is_mapped(request):
+            if frame.size and frame.is_mapped(wanted):
                 items.append(frame)
             else:
-                items += map(_copied, _read(frame, request))
+                items += map(_copied, _read(frame, wanted))
         return ListSource(items)
 
 
@@ -146,13 +149,6 @@ def from_reader(reader: pa.RecordBatchReader) -> StreamSource:
             raise DataError(f"Cannot read the Arrow stream: {error}") from error
 
     return StreamSource(batches(), reader.schema)
-
-
-def detached(source: Source, request: Callable[[], Request]) -> Source:
-    """The same rows for this request, whatever is later done to data in memory."""
-    if isinstance(source, MemorySource):
-        source = ListSource([source])
-    return source.copied(request()) if isinstance(source, ListSource) else source
 
 
 def from_iterable(items: Iterable[Any]) -> Source:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from streamreg.cli import main
-from tests.states.common import pooled, write_all
+from tests.support.common import pooled, write_all
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from statsmodels.stats.stattools import durbin_watson
 
 import streamreg as sr
 from streamreg.cli import main
-from tests.states.common import FORMULA, assert_agrees, expected, frame, pooled, write
+from tests.support.common import FORMULA, assert_agrees, expected, frame, pooled, write
 
 
 def strict(text):

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 import streamreg as sr
 from benchmarks.kills import survive
-from tests.states.common import COMMAND, FORMULA, ROOT, assert_agrees, environment, expected
+from tests.support.common import COMMAND, FORMULA, ROOT, assert_agrees, environment, expected
 
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 

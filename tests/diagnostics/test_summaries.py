@@ -5,9 +5,9 @@ import pytest
 from pytest import approx
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
-from streamreg.statistics.densities import Densities
-from streamreg.statistics.distribution import Distribution
-from streamreg.statistics.series import Outline, Serial
+from streamreg.diagnostics.densities import Densities
+from streamreg.diagnostics.distribution import Distribution
+from streamreg.diagnostics.ordering import Outline, Serial
 
 ROWS = 30_000
 ENDS = [1, 4, 2600, 2603, 9000, 9500, 20_000, ROWS - 1]

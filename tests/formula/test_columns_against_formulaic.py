@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from streamreg.design.design import spline_basis
 from streamreg.design.expressions import evaluate
-from streamreg.design.splines import spline_basis
 from streamreg.formula import Category, ColumnSummary, Spline, coded_terms, parse
 
 rng = np.random.default_rng(0)

@@ -15,6 +15,6 @@ def save(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A few lines of CSV make a block."""
-    monkeypatch.setattr("streamreg.sources.files.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
     monkeypatch.setattr("streamreg.sources.text.blocks.BLOCK_BYTES", 256)
     monkeypatch.setattr("streamreg.sources.text.blocks._SAMPLE_BYTES", 64)

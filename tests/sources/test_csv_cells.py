@@ -125,7 +125,7 @@ def test_labels(column, cells, levels):
 
 
 def test_a_code_beyond_the_survey_is_an_error_that_an_option_settles(column, monkeypatch):
-    monkeypatch.setattr("streamreg.sources.text.survey.LABEL_SURVEY_BYTES", 100)
+    monkeypatch.setattr("streamreg.sources.text.sampling.LABEL_SURVEY_BYTES", 100)
     cells = ["7"] * 300 + ["007"]
     with pytest.raises(DataError, match=r"'007' .* line 302 .*--text"):
         column(cells, Use.LABEL)

@@ -18,7 +18,7 @@ import pytest
 import streamreg as sr
 from streamreg.errors import DataError, UnknownNameError
 from streamreg.sources import Use, csv, open_source
-from streamreg.sources.text.rows import Dialect
+from streamreg.sources.text.row_ends import Dialect
 from tests.sources.reading import count_rows, partitions, read, schema
 
 CLEAN = "y,x,g\n1.5,10,a\n2.5,20,b c\n"
@@ -230,7 +230,7 @@ def test_blocks_are_cut_between_rows_and_know_their_numbers(opened, line_end):
 
 
 def test_row_ends_agree_with_arrow_on_any_mixture_of_quotes(monkeypatch):
-    monkeypatch.setattr("streamreg.sources.text.rows._TAIL_BYTES", 5)
+    monkeypatch.setattr("streamreg.sources.text.row_ends._TAIL_BYTES", 5)
     dialect, choose = Dialect(b",", b'"', 1), random.Random(2)
 
     def arrow_rows(data):

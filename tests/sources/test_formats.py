@@ -23,7 +23,7 @@ from tests.sources.test_files import write
 @pytest.fixture(params=["small", "large"])
 def any_size(request, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr("streamreg.sources.files.SMALL_FILE_BYTES", 0)
+        monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
 
 
 def lines(rows):
@@ -178,8 +178,8 @@ def test_orc(tmp_path, any_size, name):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.ndjson.gz", "part-0"])
 def test_json_lines(save, tmp_path, any_size, monkeypatch, name):
-    monkeypatch.setattr("streamreg.sources.json_lines._BLOCK_BYTES", 100)
-    monkeypatch.setattr("streamreg.sources.json_lines._SAMPLE_ROWS", 2)
+    monkeypatch.setattr("streamreg.sources.formats.json_lines._BLOCK_BYTES", 100)
+    monkeypatch.setattr("streamreg.sources.formats.json_lines._SAMPLE_ROWS", 2)
     first = {"x": 1, "id": 2**60 + 1, "t": "2024-01-01T03:00:00+02:00", "d": "2024-01-02", "odd": 1}
     last = {"x": 0.5, "id": 7, "late": {"g": "} null"}, "odd": ["a"]}
     text = (lines([first] * 3) + "\n" + lines([last]).strip()).encode()

@@ -16,7 +16,7 @@ from tests.sources.reading import collect, count_rows, partitions, read, schema,
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     """A file that is cut by its row groups, however small it is."""
-    monkeypatch.setattr("streamreg.sources.files.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
     return tmp_path / "data.parquet"
 
 

@@ -15,7 +15,7 @@ from pyarrow import fs
 
 from streamreg.errors import DataError
 from streamreg.sources import open_source
-from streamreg.sources.datafile import Store, public
+from streamreg.sources.files.datafile import Store, public
 from tests.sources.reading import collect, partitions, read
 
 SECRET = "very-secret"
@@ -105,7 +105,7 @@ def test_uncommitted_parts(uri):
 
 @pytest.mark.parametrize("budget", [64 << 20, 1 << 20])
 def test_a_large_file_takes_few_requests(uri, monkeypatch, caplog, budget):
-    monkeypatch.setattr("streamreg.sources.parquet._REMOTE_BYTES", budget)
+    monkeypatch.setattr("streamreg.sources.formats.parquet._REMOTE_BYTES", budget)
     x = np.random.default_rng(0).normal(size=600_000)
     put(uri("large.parquet"), {"x": x, "y": -x})
     parts = partitions(uri("large.parquet"), "x", "y")

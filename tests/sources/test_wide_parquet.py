@@ -47,7 +47,7 @@ def write(frame, folder):
 def several_shares(monkeypatch):
     monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 512)
     monkeypatch.setattr("streamreg.sources.sizes._SHARED_BATCHES", 1)
-    monkeypatch.setattr("streamreg.sources.files.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
 
 
 def test_these_files_are_cut_into_several_shares(tmp_path):

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from streamreg.design.expressions import logic, times
 from streamreg.design.expressions.arithmetic import calculate
-from streamreg.design.expressions.arrow import from_arrow, to_arrow
+from streamreg.design.expressions.conversion import numbers_to_arrow, vector_of
 from streamreg.design.expressions.vectors import (
     MISSING,
+    Kind,
     Numbers,
     Rounding,
     Texts,
-    TimeKind,
     Times,
     Unsuitable,
     Vector,
@@ -57,7 +57,7 @@ def evaluate(expression: Expression, batch: pa.RecordBatch) -> Evaluated:
         if isinstance(vector, Texts):
             raise DataError(f"{expression} is only text. A column's name goes in backticks.")
         result = as_numbers(vector)
-    values = to_arrow(result, batch.num_rows)
+    values = numbers_to_arrow(result, batch.num_rows)
     if evaluation.out_of_domain is None or (there := present(result)) is None:
         return Evaluated(values, None, result.rounding)
     lost = np.broadcast_to(evaluation.out_of_domain & ~there, batch.num_rows)
@@ -86,7 +86,7 @@ class _Evaluation:
 
     def value(self, node: Expression) -> Vector:
         if isinstance(node, Column):
-            return from_arrow(self._batch.column(_index(self._batch.schema, node.name)))
+            return vector_of(self._batch.column(_index(self._batch.schema, node.name)))
         if isinstance(node, Literal):
             return _constant(node.value)
         assert isinstance(node, Operation)
@@ -129,7 +129,7 @@ class _Evaluation:
         origin = written.number if isinstance(written, Literal) else None
         if origin is None or abs(origin) >= 2**62:
             return self._calculate("-", left, right)
-        if isinstance(left, Times) and left.kind is not TimeKind.DATE:
+        if isinstance(left, Times) and left.kind is not Kind.DATE:
             seconds, fraction = times.seconds_from(left, int(origin)), origin - int(origin)
             return self._calculate("-", seconds, _constant(fraction)) if fraction else seconds
         if origin != int(origin):

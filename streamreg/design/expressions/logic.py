@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.arrow import bits, to_arrow
+from streamreg.design.expressions.conversion import bits, numbers_to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
     Numbers,
@@ -130,4 +130,4 @@ def _by_row(answers: pa.Array, texts: Texts) -> Mask:
 def _decoded(texts: Texts) -> pa.Array:
     if texts.codes is None:
         return texts.strings
-    return texts.strings.take(to_arrow(Numbers(texts.codes), len(texts.codes)))
+    return texts.strings.take(numbers_to_arrow(Numbers(texts.codes), len(texts.codes)))

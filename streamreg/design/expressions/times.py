@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.design.expressions.arrow import from_arrow, to_arrow
+from streamreg.design.expressions.conversion import numbers_to_arrow, vector_of
 from streamreg.design.expressions.vectors import (
     DAY,
     NANOS,
+    Kind,
     Numbers,
-    TimeKind,
     Times,
     Unsuitable,
     Vector,
@@ -45,10 +45,10 @@ def parse_instant(text: str, zone: tzinfo = UTC) -> int:
 
 def time_like(other: Times, text: str) -> Times:
     """The time that `text` stands for beside `other`."""
-    if other.kind is TimeKind.DURATION:
+    if other.kind is Kind.DURATION:
         raise Unsuitable("a duration goes with a number of seconds, not with text")
     try:
-        if other.kind is TimeKind.CLOCK:
+        if other.kind is Kind.CLOCK:
             total = epoch_nanos(datetime.combine(date(1970, 1, 1), time.fromisoformat(text)))
         else:
             total = parse_instant(text, _zone(other.zone))
@@ -56,8 +56,8 @@ def time_like(other: Times, text: str) -> Times:
         example = "2024-01-31' or '2024-01-31 09:30:00" if other.is_instant else "09:30:00"
         raise Unsuitable(f"{text!r} is not an ISO time such as '{example}'") from None
     seconds, nanos = divmod(total, NANOS)
-    has_clock = other.kind is TimeKind.DATE and total % (DAY * NANOS)
-    kind = TimeKind.TIMESTAMP if has_clock else other.kind
+    has_clock = other.kind is Kind.DATE and total % (DAY * NANOS)
+    kind = Kind.TIMESTAMP if has_clock else other.kind
     return Times(kind, np.array([seconds], np.int64), np.array([nanos], np.int64))
 
 
@@ -70,20 +70,20 @@ def shift(operator: str, left: Times, right: Times) -> Vector:
     carry = nanos // NANOS
     seconds = ufunc(left.seconds, right.seconds) + carry
     valid = every(left.valid, right.valid)
-    if left.kind is right.kind is TimeKind.DATE:
+    if left.kind is right.kind is Kind.DATE:
         return Numbers(seconds // DAY, valid)
-    kind = TimeKind.TIMESTAMP if left.is_instant != right.is_instant else TimeKind.DURATION
+    kind = Kind.TIMESTAMP if left.is_instant != right.is_instant else Kind.DURATION
     return Times(kind, seconds, nanos - carry * NANOS, valid, left.zone or right.zone)
 
 
 def seconds_from(times: Times, origin: int) -> Numbers:
     """Seconds since a whole second, with the digits that converting first would lose."""
-    return as_numbers(Times(TimeKind.DURATION, times.seconds - origin, times.nanos, times.valid))
+    return as_numbers(Times(Kind.DURATION, times.seconds - origin, times.nanos, times.valid))
 
 
 def date_part(part: str, vector: Vector) -> Numbers:
     if not isinstance(vector, Times) or not (
-        vector.is_instant or (vector.kind is TimeKind.CLOCK and part in _CLOCK_PARTS)
+        vector.is_instant or (vector.kind is Kind.CLOCK and part in _CLOCK_PARTS)
     ):
         raise Unsuitable(f"it needs a date or a timestamp, not {describe(vector)}")
     seconds = wall_clock(vector)
@@ -110,9 +110,9 @@ def wall_clock(times: Times) -> NDArray[np.int64]:
     import pyarrow.compute as pc
 
     moved = _moved_into_table(times.seconds)
-    seconds = to_arrow(Numbers(moved), len(moved))
+    seconds = numbers_to_arrow(Numbers(moved), len(moved))
     local = pc.local_timestamp(seconds.view(pa.timestamp("s", times.zone)))
-    wall: NDArray[np.int64] = as_numbers(from_arrow(local.view(pa.int64()))).data
+    wall: NDArray[np.int64] = as_numbers(vector_of(local.view(pa.int64()))).data
     return wall + (times.seconds - moved)
 
 

@@ -85,7 +85,11 @@ class Numbers:
         return Numbers(self.floats, self.valid, rounding=self.rounding)
 
 
-class TimeKind(Enum):
+class Kind(Enum):
+    """What values are to a regression. Saved states hold these phrases, so they cannot change."""
+
+    NUMBER = "a number"
+    CATEGORY = "text"
     TIMESTAMP = "a timestamp"
     DATE = "a date"
     DURATION = "a duration"
@@ -96,7 +100,7 @@ class TimeKind(Enum):
 class Times:
     """Whole seconds and a remainder, which hold every stored unit exactly and alike."""
 
-    kind: TimeKind
+    kind: Kind
     seconds: NDArray[np.int64]
     nanos: NDArray[np.int64]
     """From 0 up to a second."""
@@ -105,7 +109,7 @@ class Times:
 
     @property
     def is_instant(self) -> bool:
-        return self.kind in (TimeKind.TIMESTAMP, TimeKind.DATE)
+        return self.kind in (Kind.TIMESTAMP, Kind.DATE)
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,7 @@ def as_numbers(vector: Vector) -> Numbers:
         return vector
     if not isinstance(vector, Times):
         raise Unsuitable(f"it needs a number, not {describe(vector)}")
-    if vector.kind is TimeKind.DATE:
+    if vector.kind is Kind.DATE:
         return Numbers(vector.seconds // DAY, vector.valid)
     seconds, nanos = vector.seconds, vector.nanos
     # A short time is rounded once: -1 s + 0.999999999 s would keep only seven digits.

@@ -13,7 +13,7 @@ from streamreg.sources.columns import loose
 from streamreg.sources.text.decoding import Text
 from streamreg.sources.text.header import Header, find_header
 from streamreg.sources.text.options import Options, option
-from streamreg.sources.text.rows import Bytes, Dialect, line_breaks, start_of_last_lines
+from streamreg.sources.text.row_ends import Bytes, Dialect, line_breaks, start_of_last_lines
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 64 << 20
@@ -21,12 +21,12 @@ _SAMPLE_BYTES = 256 << 10
 _NOTE_LINES = 50
 
 
-class Tally(NamedTuple):
+class LineCount(NamedTuple):
     rows: int
     lines: int
 
 
-Earlier = Callable[[], Tally]
+Earlier = Callable[[], LineCount]
 """Counts what comes before a block. That may be slow, so it is asked only for a message."""
 
 
@@ -67,7 +67,7 @@ class Block:
         )
 
 
-class Cutter:
+class BlockCutter:
     """The header of a text, and then its blocks."""
 
     def __init__(self, text: Text, named: Collection[str], size: int = BLOCK_BYTES) -> None:
@@ -82,13 +82,13 @@ class Cutter:
         del head[: self.header.end]
         self._head = head
 
-    def blocks(self, recount: Callable[[int], Tally] | None = None) -> Iterator[Block]:
+    def blocks(self, recount: Callable[[int], LineCount] | None = None) -> Iterator[Block]:
         """The blocks, once. With no way to `recount` up to an offset, they are counted now."""
         header, dialect, footer = self.header, self.header.dialect, self._text.options.footer
         data, ended, offset = self._head, self._ended, header.end
-        tally = Tally(0, header.lines)
+        tally = LineCount(0, header.lines)
         while True:
-            earlier = partial(recount, offset) if recount else partial(Tally, *tally)
+            earlier = partial(recount, offset) if recount else partial(LineCount, *tally)
             block = Block(data, offset, self._text.name, header, earlier)
             end = len(data)
             if footer and ended:
@@ -114,7 +114,7 @@ class Cutter:
                 yield block
                 if recount is None and not ended:
                     rows = dialect.rows(block.data)
-                    tally = Tally(tally.rows + len(rows.starts), tally.lines + rows.line_count)
+                    tally = LineCount(tally.rows + len(rows.starts), tally.lines + rows.line_count)
             if ended:
                 return
             offset += end

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamreg.sources.arrays import text_array, view
+from streamreg.sources.arrays import text_array, values_view
 from streamreg.sources.text.options import Options, option
 
 DISTINCT_TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -32,7 +32,7 @@ class BadCell(Exception):
 
 
 @dataclass(frozen=True)
-class Kind(ABC):
+class CellType(ABC):
     """A way to read a column."""
 
     options: Options
@@ -52,7 +52,7 @@ class Kind(ABC):
         """Whether later cells must be seen before any can be read."""
         return False
 
-    def refined(self, cells: pa.Array) -> Kind:
+    def refined(self, cells: pa.Array) -> CellType:
         """This kind, given some more of the column's text."""
         return self
 
@@ -126,6 +126,6 @@ def cast_cells(cells: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
     raise BadCell(good, problem)
 
 
-def values_of(array: pa.Array) -> Any:
+def cell_values(array: pa.Array) -> Any:
     """Of an int64 or float64 array."""
-    return view(array, np.int64 if array.type == pa.int64() else np.float64)
+    return values_view(array, np.int64 if array.type == pa.int64() else np.float64)

@@ -14,7 +14,7 @@ from streamreg.sources.arrays import from_numpy
 from streamreg.sources.text.cells import (
     DISTINCT_TEXT,
     BadCell,
-    Kind,
+    CellType,
     cast_cells,
     count,
     matching,
@@ -54,12 +54,12 @@ def clock_like(cells: pa.Array) -> pa.Array:
     return matching(cells, _CLOCK_LIKE)
 
 
-def times_of_day(options: Options) -> Kind:
+def times_of_day(options: Options) -> CellType:
     return SpelledDates(options, _CLOCK_FORMATS)
 
 
-def in_own_zone(kind: Kind, first: str, reads_clock: bool) -> Kind:
-    """Times with offsets keep the clock that they are written in, which `first` shows."""
+def in_own_zone(kind: CellType, first: str, reads_clock: bool) -> CellType:
+    """TimeCells with offsets keep the clock that they are written in, which `first` shows."""
     if getattr(kind.type, "tz", None) is None:
         return kind
     found = re.match(f"{_BEFORE_OFFSET}([-+][01][0-9]):?([0-5][0-9])?", first)
@@ -88,7 +88,7 @@ def given_dates(cells: pa.Array, options: Options) -> SpelledDates | None:
     return SpelledDates(options, (options.date_format,)) if 2 * fitting >= len(texts) else None
 
 
-def other_dates(cells: pa.Array, options: Options) -> Kind:
+def other_dates(cells: pa.Array, options: Options) -> CellType:
     if options.date_format:
         return SpelledDates(options, (options.date_format,))
     examples = cells.filter(date_like(cells))[:1].to_pylist()
@@ -98,7 +98,7 @@ def other_dates(cells: pa.Array, options: Options) -> Kind:
 
 
 @dataclass(frozen=True)
-class IsoDates(Kind):
+class IsoDates(CellType):
     stored: pa.DataType
 
     @property
@@ -117,10 +117,10 @@ class IsoDates(Kind):
 
 
 @dataclass(frozen=True)
-class ZonedTimes(Kind):
+class ZonedTimes(CellType):
     """In the zone that was given, or else at the offset of the first."""
 
-    instants: Kind
+    instants: CellType
     offset: str
     is_strict: bool
     """Whether a time with another offset is an error."""
@@ -153,7 +153,7 @@ class ZonedTimes(Kind):
 
 
 @dataclass(frozen=True)
-class SpelledDates(Kind):
+class SpelledDates(CellType):
     """Read by Python, once for each distinct cell: Arrow's strptime takes 31 February for March."""
 
     formats: tuple[str, ...]
@@ -177,7 +177,7 @@ class SpelledDates(Kind):
         # A month's name fits two formats in May, but they never disagree.
         return len(self.formats) > 1 and "%m" in self.formats[0]
 
-    def refined(self, cells: pa.Array) -> Kind:
+    def refined(self, cells: pa.Array) -> CellType:
         kind = self
         # The first ten characters hold the date, and one cell of each date is enough.
         for text in {text[:10]: text for text in self._distinct(cells)}.values():

@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 
 from streamreg.errors import DataError
 from streamreg.sources.base import Source
-from streamreg.sources.datafile import reading
-from streamreg.sources.files import Format
-from streamreg.sources.paths import PathName, open_files
+from streamreg.sources.files.datafile import reading
+from streamreg.sources.files.paths import PathName, open_files
+from streamreg.sources.files.source import Format
 from streamreg.sources.text.options import Options, invalid
 
 
@@ -45,7 +45,7 @@ def csv(
     decimal, thousands: the marks in numbers, which settle a cell such as `1,234`.
     date_format: a `strptime` format such as "%d/%m/%Y", which settles `03/04/2024`.
     timezone: the zone of times that are written with offsets, such as "Europe/Paris".
-    na: further spellings of a missing value. Numbers match by value.
+    na: further spellings of a missing value. NumberCells match by value.
     usual_na: False to keep `NA`, `null` and the like as text.
     text: columns to read as text whatever they hold.
     quote: the quote character, `"` by default; empty for none.

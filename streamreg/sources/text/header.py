@@ -14,7 +14,7 @@ from streamreg.errors import DataError, UnknownNameError
 from streamreg.sources.columns import loose
 from streamreg.sources.text.decoding import wrong_encoding
 from streamreg.sources.text.options import Options, option
-from streamreg.sources.text.rows import Bytes, Dialect
+from streamreg.sources.text.row_ends import Bytes, Dialect
 
 MAX_COLUMNS = 100_000
 MAX_TITLE_LINES = 1000

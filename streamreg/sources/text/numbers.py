@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 from streamreg.sources.arrays import from_numpy
 from streamreg.sources.text.cells import (
     DISTINCT_TEXT,
-    Kind,
+    CellType,
+    cell_values,
     count,
     matching,
     nulled,
     refuse,
-    values_of,
 )
 from streamreg.sources.text.options import option
 from streamreg.sources.text.verbatim import marked_verbatim
@@ -66,11 +66,11 @@ def decimal_votes(columns: Iterable[pa.Array]) -> dict[str, int]:
 
 def has_long_integers(values: pa.Array) -> bool:
     """Whether some values are too large for a float to hold every integer."""
-    return bool((np.abs(values_of(values)) >= EXACT_LIMIT).any())
+    return bool((np.abs(cell_values(values)) >= EXACT_LIMIT).any())
 
 
 @dataclass(frozen=True)
-class Numbers(Kind):
+class NumberCells(CellType):
     """Floats, or integers where floats would round them."""
 
     long_integers: bool = False
@@ -150,7 +150,7 @@ class Numbers(Kind):
         for code in self.options.na:
             if re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", code):
                 number = int(code) if code.lstrip("-").isdigit() else float(code.replace(",", "."))
-                values = nulled(values, from_numpy(values_of(values) == number))
+                values = nulled(values, from_numpy(cell_values(values) == number))
         return values
 
     def _advice(self) -> str:
@@ -158,7 +158,7 @@ class Numbers(Kind):
 
 
 @dataclass(frozen=True)
-class NumberLabels(Numbers):
+class NumberLabels(NumberCells):
     """Categories or ids that are plain numbers, so that they are the levels that Parquet gives."""
 
     whole: bool = True
@@ -187,7 +187,7 @@ class NumberLabels(Numbers):
         if self.whole and (values := self.integers(plain)) is not None:
             return self._without_codes(values)
         values = plain.cast(pa.float64())
-        too_long = from_numpy(np.abs(values_of(values)) >= EXACT_LIMIT)
+        too_long = from_numpy(np.abs(cell_values(values)) >= EXACT_LIMIT)
         refuse(pc.and_(too_long, pc.is_valid(values)), problem)
         return self._without_codes(values)
 

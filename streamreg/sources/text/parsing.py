@@ -16,14 +16,14 @@ from streamreg.sources.text.blocks import Block
 from streamreg.sources.text.cells import (
     DISTINCT_TEXT,
     BadCell,
-    Kind,
+    CellType,
     cast_cells,
     missing_spellings,
     words_if_quoted,
 )
 from streamreg.sources.text.decoding import wrong_encoding
 from streamreg.sources.text.options import Options
-from streamreg.sources.text.rows import Bytes, Dialect
+from streamreg.sources.text.row_ends import Bytes, Dialect
 
 _TEXT_TYPES = (pa.string(), DISTINCT_TEXT)
 _SHOWN_CHARACTERS = 60
@@ -33,7 +33,7 @@ _SHOWN_CHARACTERS = 60
 class BlockParser:
     """Reads some columns of the blocks of one file."""
 
-    kinds: Mapping[int, Kind]
+    kinds: Mapping[int, CellType]
     """By position in the header."""
     options: Options
     decimal: str = "."

@@ -10,19 +10,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.sources.base import Batch, Partition, Position, Request, Source, Use
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import model_schema
-from streamreg.sources.datafile import DataFile, reading
-from streamreg.sources.files import Format, Projection, Scan
-from streamreg.sources.hive import HiveKeys
+from streamreg.sources.files.datafile import DataFile, reading
+from streamreg.sources.files.hive import HiveKeys
+from streamreg.sources.files.source import Format, Projection, Scan
 from streamreg.sources.streams import already_read
-from streamreg.sources.text.blocks import BLOCK_BYTES, Block, Cutter, Earlier, Tally
-from streamreg.sources.text.cells import Kind
+from streamreg.sources.text.blocks import BLOCK_BYTES, Block, BlockCutter, Earlier, LineCount
+from streamreg.sources.text.cells import CellType
 from streamreg.sources.text.decoding import Text
 from streamreg.sources.text.header import Header
 from streamreg.sources.text.options import Options
 from streamreg.sources.text.parsing import BlockParser
-from streamreg.sources.text.survey import LABEL_SURVEY_BYTES, Survey, parser_for, text_schema
+from streamreg.sources.text.sampling import LABEL_SURVEY_BYTES, TextSurvey, parser_for, text_schema
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _BlockPartition(Partition):
         block = replace(self.block, data=b"") if self.origin else self.block
         return {**self.__dict__, "block": block}
 
-    def batches(self, spare_cores: bool = False) -> Iterator[Batch]:
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         block = self.block
         with reading(block.name):
             if self.origin and not block.data:
@@ -57,13 +57,15 @@ class _BlockPartition(Partition):
                     block = replace(block, data=stream.read_at(self.size, block.offset))
             data = self.parser(block)
         if data.num_rows:
-            yield Batch(self.projection.apply(data), _AfterBlocks(block.name, 0, block.earlier))
+            yield ArrowBatch(
+                self.projection.apply(data), _AfterBlocks(block.name, 0, block.earlier)
+            )
 
 
 def _partitions(
     header: Header,
     blocks: Iterable[Block],
-    kinds: Mapping[str, Kind],
+    kinds: Mapping[str, CellType],
     project: Callable[[pa.Schema], Projection],
     options: Options,
 ) -> Iterator[_BlockPartition]:
@@ -79,10 +81,10 @@ def _partitions(
 
 
 class Csv(Format):
-    def __init__(self, options: Options, kinds: Mapping[str, Kind] | None = None) -> None:
+    def __init__(self, options: Options, kinds: Mapping[str, CellType] | None = None) -> None:
         self.options = options
         self.kinds = kinds or {}
-        self._survey = Survey(options)
+        self._survey = TextSurvey(options)
 
     def settings(self) -> str:
         return self.options.identity()
@@ -120,7 +122,7 @@ class CsvStream(Source):
         self._raw = raw
         self._name = name
         self._options = options
-        self._survey = Survey(options)
+        self._survey = TextSurvey(options)
         self._header: Header | None = None
         self._unread: Iterator[Block] = iter(())
         self._peeked: list[Block] = []
@@ -140,11 +142,11 @@ class CsvStream(Source):
         project = partial(Scan(request, HiveKeys(())).projection, DataFile(self._name, 0, 0))
         return _partitions(header, self._drain(), kinds, project, self._options)
 
-    def _look(self, named: Mapping[str, Use]) -> tuple[Header, dict[str, Kind]]:
+    def _look(self, named: Mapping[str, Use]) -> tuple[Header, dict[str, CellType]]:
         if self._used:
             raise already_read()
         if self._header is None:
-            cutter = Cutter(Text(self._raw, self._name, self._options), named)
+            cutter = BlockCutter(Text(self._raw, self._name, self._options), named)
             self._header, self._unread = cutter.header, cutter.blocks()
         return self._header, self._survey.kinds(self._peek(), named)
 
@@ -170,7 +172,7 @@ def _opened(
     with reading(file.path), file.open() as raw:
         text = Text(raw, file.path, options)
         own = set(named).difference(key for key, _ in file.keys)
-        cutter = Cutter(text, own, file.size if text.is_raw else BLOCK_BYTES)
+        cutter = BlockCutter(text, own, file.size if text.is_raw else BLOCK_BYTES)
         # Positions outlive their batches, so they must not keep a downloaded file alive.
         recount = partial(_recount, replace(file, contents=None), named, options, cutter.header)
         yield cutter.header, cutter.blocks(None if counting else recount), text
@@ -178,10 +180,10 @@ def _opened(
 
 def _recount(
     file: DataFile, named: tuple[str, ...], options: Options, header: Header, offset: int
-) -> Tally:
+) -> LineCount:
     """What comes before the block at `offset`. Counts are kept, since one question brings more."""
     if offset == header.end:
-        return Tally(0, header.lines)
+        return LineCount(0, header.lines)
     tallies = _tallies(file, named, options)
     if offset not in tallies:
         with _opened(file, named, options, counting=True) as (_, blocks, _):
@@ -193,5 +195,5 @@ def _recount(
 
 
 @lru_cache(maxsize=64)
-def _tallies(file: DataFile, named: tuple[str, ...], options: Options) -> dict[int, Tally]:
+def _tallies(file: DataFile, named: tuple[str, ...], options: Options) -> dict[int, LineCount]:
     return {}

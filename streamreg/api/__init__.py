@@ -1,1 +1,0 @@
-"""The public names, and the choice of which passes to run."""

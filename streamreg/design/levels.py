@@ -1,0 +1,237 @@
+"""The distinct values, or combinations of values, that rows have had."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.design.expressions.vectors import Kind
+from streamreg.design.kinds import kind_of
+from streamreg.design.labels import canonical, common_type, keys_of
+from streamreg.errors import DataError
+from streamreg.kernels.compile import Codes, Integers, Mask
+from streamreg.kernels.hashing import UNSEEN, combine_keys, look_up, recall
+from streamreg.sources import Position
+from streamreg.sources.arrays import take
+from streamreg.sources.text.options import option
+from streamreg.sources.text.verbatim import is_verbatim
+
+_FIRST_STEP = 256
+_SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
+
+
+class Levels:
+    """Numbers groups in order of arrival, and matches them by value.
+
+    Codes that one CSV file has as numbers and another as text, such as 12 beside 07, all become
+    text, as they do when the files are read together.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.count = 0
+        self._keys = np.empty((0, 2), np.int64)
+        self._table = np.full(1, UNSEEN, np.int32)
+        self._pieces: list[list[pa.Array]] = []
+        self._types: list[pa.DataType] = []
+        self._verbatim = [True] * len(names)
+        """By name, whether all its numbers came from text that they can be turned back into."""
+        self._frozen = False
+        self._forget(None)
+
+    def _forget(self, dictionary: pa.Array | None) -> None:
+        """Start a new memo of the code for each small integer, or each index into a dictionary."""
+        self._dictionary = dictionary
+        size = _SMALL_MEMO if dictionary is None else len(dictionary)
+        self._memo = np.full(size, UNSEEN, np.int32)
+
+    def copy(self) -> Levels:
+        result = copy.copy(self)
+        result._keys, result._table = self._keys.copy(), self._table.copy()
+        result._pieces, result._frozen = list(self._pieces), False
+        return result
+
+    def frozen(self) -> Levels:
+        """A view for one thread, to which a new group is an error."""
+        result = copy.copy(self)
+        result._frozen = True
+        result._forget(None)
+        if self._frozen and self._dictionary is None and len(self._memo):
+            result._memo = self._memo.copy()
+        elif self._types == [pa.int64()]:
+            result._remember(self._keys[: self.count, 0], np.arange(self.count, dtype=np.int32))
+        return result
+
+    @property
+    def values(self) -> list[pa.Array]:
+        """By name, the value of each group."""
+        return [pa.concat_arrays(column) for column in zip(*self._pieces, strict=True)]
+
+    def encode(self, columns: Sequence[pa.Array], keep: Mask, start: Position, out: Codes) -> None:
+        """The code of each kept row, none of which is null. Other rows get 0."""
+        indices = self._indices(columns[0]) if len(columns) == 1 and keep.any() else None
+        if indices is None:
+            out[:] = 0
+            rows = np.flatnonzero(keep)
+            out[rows] = self._encode_rows(columns, rows, start)
+            return
+        width = indices.type.byte_width
+        address = indices.buffers()[1].address + width * indices.offset
+        missed = np.empty(len(keep), np.int64)
+        rows = missed[: recall(address, width == 8, keep, self._memo, out, missed)].copy()
+        if len(rows):
+            codes = self._encode_rows(columns, rows, start)
+            self._remember(
+                np.frombuffer(indices.buffers()[1], f"i{width}")[indices.offset + rows], codes
+            )
+            recall(address, width == 8, keep, self._memo, out, missed)
+            out[rows] = codes
+
+    def absorb(self, other: Levels) -> Codes:
+        """Add the other's groups, and return the code here of each."""
+        if other.count == 0:
+            return np.empty(0, np.int32)
+        keys, values = other._keys[: other.count], other.values
+        labels = self._reconciled(values, other._verbatim, Position(None, 0))
+        return self._add(keys if labels is values else keys_of(labels), labels)
+
+    def fingerprints(self, codes: Codes) -> Integers:
+        """A 64-bit hash of each code's value, the same in any `Levels`."""
+        keys = self._keys[codes]
+        combine_keys(keys, keys.copy())
+        return keys[:, 0]
+
+    def _indices(self, labels: pa.Array) -> pa.Array | None:
+        """Integers that stand for the labels, with the memo made ready for them."""
+        dictionary = labels.dictionary if pa.types.is_dictionary(labels.type) else None
+        indices = labels if dictionary is None else labels.indices
+        if not pa.types.is_integer(indices.type) or pa.types.is_uint64(indices.type):
+            return None
+        if (dictionary is None) != (self._dictionary is None) or (
+            dictionary is not None and not dictionary.equals(self._dictionary)
+        ):
+            self._forget(dictionary)
+        return indices if indices.type in (pa.int32(), pa.int64()) else indices.cast(pa.int64())
+
+    def _remember(self, indices: Integers, codes: Codes) -> None:
+        small = (indices >= 0) & (indices < max(_LARGE_MEMO, len(self._memo)))
+        if (needed := int(indices[small].max(initial=0)) + 1) > len(self._memo):
+            grown = np.full(min(2 * needed, _LARGE_MEMO), UNSEEN, np.int32)
+            grown[: len(self._memo)] = self._memo
+            self._memo = grown
+        self._memo[indices[small]] = codes[small]
+
+    def _encode_rows(self, columns: Sequence[pa.Array], rows: Integers, start: Position) -> Codes:
+        if not len(rows):
+            return np.empty(0, np.int32)
+        labels = [
+            canonical(column if len(rows) == len(column) else take(column, rows), name)
+            for column, name in zip(columns, self.names, strict=True)
+        ]
+        labels = self._reconciled(labels, [is_verbatim(each.type) for each in columns], start)
+        keys = keys_of(labels)
+        if not self._frozen:
+            return self._add(keys, labels)
+        codes = self._find(keys)
+        if codes.min() == UNSEEN:
+            first = int(codes.argmin())
+            shown = (f"{n} = {v[first].as_py()!r}" for n, v in zip(self.names, labels, strict=True))
+            raise DataError(
+                f"The fitted data has no row with {' and '.join(shown)}, "
+                f"as {start.describe(int(rows[first]))} has."
+            )
+        return codes
+
+    def _find(self, keys: Integers) -> Codes:
+        codes = np.empty(len(keys), np.int32)
+        look_up(keys, self._table, self._keys, self.count, codes, np.empty(0, np.int64))
+        return codes
+
+    def _add(self, keys: Integers, labels: Sequence[pa.Array]) -> Codes:
+        known = self._types or [column.type for column in labels]
+        types = [common_type(a, b.type) for a, b in zip(known, labels, strict=True)]
+        if types != self._types:
+            self._pieces = [self._cast(piece, types) for piece in self._pieces]
+            self._types = types
+        codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+        count, done = self.count, 0
+        while done < len(keys):  # in steps, so that room follows the groups and not the rows
+            step = slice(done, min(done + max(count, _FIRST_STEP), len(keys)))
+            self._reserve(count, count + step.stop - done)
+            found = firsts[count - self.count :]
+            new = look_up(keys[step], self._table, self._keys, count, codes[step], found)
+            found[:new] += done
+            count, done = count + new, step.stop
+        if new := count - self.count:
+            self._pieces.append(self._cast([take(each, firsts[:new]) for each in labels], types))
+            self.count = count
+        return codes
+
+    def _reconciled(
+        self, labels: list[pa.Array], verbatim: Sequence[bool], start: Position
+    ) -> list[pa.Array]:
+        """The labels in the kinds of the known groups, after either side has become text."""
+        known = self._types or [column.type for column in labels]
+        still_verbatim = []
+        for index, (name, before, column) in enumerate(zip(self.names, known, labels, strict=True)):
+            found, expected = kind_of(column.type, name), kind_of(before, name)
+            was, comes = self._verbatim[index], verbatim[index]
+            still_verbatim.append(was and comes and before == column.type)
+            if found is expected:
+                continue
+            if expected is Kind.CATEGORY and comes:
+                labels = [*labels[:index], column.cast(pa.large_string()), *labels[index + 1 :]]
+            elif found is Kind.CATEGORY and was:
+                self._turn_into_text(index)
+            else:
+                advice = f" In a CSV file, name it in {option('text')} from the first data on."
+                raise DataError(
+                    f"{name} is {found.value} in {start.file or 'some of the data'} "
+                    f"but {expected.value} elsewhere, so its levels cannot be matched."
+                    + advice
+                    * (Kind.CATEGORY in (found, expected))
+                )
+        self._verbatim = still_verbatim
+        return labels
+
+    def _turn_into_text(self, index: int) -> None:
+        """Every group keeps its code. The arrays are new, since frozen views share the old."""
+        values = self.values
+        values[index] = values[index].cast(pa.large_string())
+        self.count, self._keys, self._pieces, self._types = 0, self._keys[:0], [], []
+        self._add(keys_of(values), values)
+
+    def _cast(self, labels: Sequence[pa.Array], types: Sequence[pa.DataType]) -> list[pa.Array]:
+        try:
+            return [column.cast(wide) for column, wide in zip(labels, types, strict=True)]
+        except pa.ArrowException as error:
+            raise DataError(
+                f"The levels of {':'.join(self.names)} are stored in types that cannot be "
+                f"matched exactly: {error}"
+            ) from error
+
+    def _reserve(self, count: int, needed: int) -> None:
+        if needed <= len(self._keys):
+            return
+        known, capacity = self._keys[:count], 1 << (needed - 1).bit_length()
+        self._keys = np.zeros((capacity, 2), np.int64)
+        self._table = np.full(2 * capacity, UNSEEN, np.int32)
+        look_up(
+            known, self._table, self._keys, 0, np.empty(count, np.int32), np.empty(count, np.int64)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_dictionary": None, "_memo": np.empty(0, np.int32)}
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"values": self.values, "verbatim": self._verbatim}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        if values := saved["values"]:
+            self._add(keys_of(values), values)
+            verbatim = saved.get("verbatim", [False] * len(values))
+            self._verbatim = [each is True for each, _ in zip(verbatim, self.names, strict=True)]

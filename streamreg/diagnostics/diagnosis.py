@@ -1,0 +1,153 @@
+"""Whether a model's assumptions hold: all that the pass found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.diagnostics.assumptions import check_assumptions, dependence_of
+from streamreg.diagnostics.findings import Check, Finding, Verdict, graded, worst
+from streamreg.diagnostics.ordering import LAGS
+from streamreg.diagnostics.pictures import Pictures, pictures_of
+from streamreg.diagnostics.plan import SurveyPlan
+from streamreg.diagnostics.survey import Survey
+from streamreg.diagnostics.wild import ruling_out, wild_values
+from streamreg.engine.runner import Runner
+from streamreg.errors import MissingExtraError
+from streamreg.kernels.compile import Floats
+from streamreg.results.association import variance_inflation
+from streamreg.results.estimates import Estimates
+from streamreg.results.summary import Summary
+from streamreg.results.writing import require_not_input
+from streamreg.solve.row_model import RowModel
+from streamreg.sources import Source
+from streamreg.storage.atomic import PathLike, replacing
+
+_INFLATION = (5, 10)  # from where it is worth a word, and from where it matters
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnostics:
+    """Tests of a fit's assumptions, its most influential rows, and plots of its residuals."""
+
+    tests: Mapping[str, Check]
+    """Under "reset", "breusch_pagan", "jarque_bera" and "durbin_watson"."""
+    findings: tuple[Finding, ...]
+    """The tests, then collinearity and influence."""
+    influential: pa.Table
+    """Rows that alone set a coefficient, then those with the largest Cook's distance."""
+    where: str | None
+    """If wild values spoil the fit, its own `where` with a condition that rules them out."""
+    vif: pa.Table
+    condition_number: float
+    """Of the columns scaled to one length, and centred if there is an intercept."""
+    skewness: float
+    kurtosis: float
+    """3 for a normal distribution."""
+    autocorrelations: Floats
+    """Of the standardized residuals in row order, from lag 1."""
+    _fit: Estimates
+    _pictures: Pictures
+    _files: list[str]
+
+    def summary(self) -> Summary:
+        """Text that also shows as tables in a notebook."""
+        from streamreg.diagnostics.display.text import summarize_findings
+
+        return summarize_findings(self)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def plot(self) -> Figure:
+        """A matplotlib figure. It shows in a notebook; elsewhere use its `savefig`."""
+        require_matplotlib()
+        from streamreg.diagnostics.display.figures import overview
+
+        return overview(self)
+
+    def report(self, path: PathLike) -> None:
+        """Write one self-contained HTML page with the fit's summary, the findings and the plots."""
+        require_matplotlib()
+        from streamreg.diagnostics.display.report import page
+
+        require_not_input(path, self._files)
+        with replacing(path) as staged:
+            staged.write_text(page(self), "utf-8", errors="backslashreplace")
+
+
+def diagnose(fit: Estimates, source: Source, runner: Runner) -> Diagnostics:
+    model, request = RowModel(fit, leverage=True), fit._problem.moments.layout.spec.request
+    survey = runner.fold(Survey(SurveyPlan(fit), model), source, request, "Diagnostics")
+    survey.tally.require_fitted(fit, model)
+    dependence, has_residuals = dependence_of(fit), survey.plan.has_residuals
+    bends = [profile.bend(dependence) for profile in survey.along] if has_residuals else []
+    wild = wild_values(survey) if has_residuals else []
+    where = ruling_out(wild, fit._problem.moments.layout.spec.rules.where)
+    tests = check_assumptions(fit, survey, bends, dependence, is_spoiled=where is not None)
+    pictures, vif = pictures_of(fit, survey, bends), variance_inflation(fit)
+    inflation = np.array(vif["vif"].to_pylist())
+    condition = _condition_number(fit, inflation)
+    findings = (
+        *tests.values(),
+        _collinearity(fit, inflation, condition, is_curve=pictures.scatter is not None),
+        survey.influence.finding(fit, wild, where),
+    )
+    ordered = tests["durbin_watson"].verdict is not Verdict.UNTESTED
+    lagged = survey.serial.autocorrelations()[: min(LAGS, fit.nobs - 1)] if ordered else np.empty(0)
+    rows, shape = survey.influence.table(fit), survey.distribution.shape()
+    found = tests, findings, rows, where, vif, condition, *shape, lagged
+    return Diagnostics(*found, fit, pictures, source.paths())
+
+
+def _condition_number(fit: Estimates, inflation: Floats) -> float:
+    """From a root of the inverse of the correlation matrix, whose diagonal is the VIFs."""
+    first = int(fit._has_intercept)
+    kept = fit._solution.kept[first:]
+    if not kept.any():
+        return math.nan
+    root = fit._solution.transform[first:, first:][:, kept]
+    root = root / np.abs(root).max(axis=0)
+    root *= np.sqrt(inflation[kept]) / np.linalg.norm(root, axis=0)
+    return float(np.linalg.cond(root)) if np.isfinite(root).all() else math.inf
+
+
+def _collinearity(fit: Estimates, inflation: Floats, condition: float, is_curve: bool) -> Finding:
+    if math.isnan(condition):
+        return Finding("Collinearity", Verdict.UNTESTED, "The model has no predictors.")
+    highest = int(np.nanargmax(inflation))
+    name, largest = fit.names[highest + fit._has_intercept], float(inflation[highest])
+    verdict = graded(largest, _INFLATION)
+    sentence = f"The largest VIF is {largest:.3g} and the condition number is {condition:.3g}"
+    if verdict is Verdict.FINE:
+        sentence += ", so the terms can be told apart."
+    elif is_curve:
+        verdict = Verdict.MINOR
+        sentence += ". Terms of one variable always overlap: read the curve, not its coefficients."
+    else:
+        sentence += (
+            f": overlap with other terms makes the standard error of {name} "
+            f"{math.sqrt(largest):.3g} times as large. Predictions are not harmed."
+        )
+    if verdict is Verdict.MATTERS:
+        sentence += " If that coefficient is of interest, centre, combine or drop terms."
+    if aliased := len(fit.aliased):
+        sentence += f" Aliased terms ({aliased:,}) are not counted."
+        verdict = worst([verdict, Verdict.MINOR])
+    return Finding("Collinearity", verdict, sentence)
+
+
+def require_matplotlib() -> None:
+    if find_spec("matplotlib") is None:
+        raise MissingExtraError("plot")

@@ -1,0 +1,1 @@
+"""The findings as text, as plots and as a report."""

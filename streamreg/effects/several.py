@@ -1,0 +1,193 @@
+"""Taking several fixed effects out of a state: the largest exactly, and the rest by iteration."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from streamreg.effects.absorbed import Absorbed, within_one, without_singletons
+from streamreg.effects.codes import CodeFile, Links, copy_movers, find_links, peel_singletons
+from streamreg.effects.normal_equations import ALL, FIRST, LATER, TOLERANCE, Equations
+from streamreg.effects.sums import EffectSums
+from streamreg.kernels.compile import Floats, Integers
+from streamreg.kernels.double_double import add_to
+from streamreg.kernels.effect_sums import SPARE_ROWS
+from streamreg.kernels.effect_sweeps import WIDTH, subtract_exactly
+from streamreg.moments.geometry import Geometry, product, transposed
+from streamreg.moments.moments import Moments
+
+_NOISE = 100 * TOLERANCE  # of a column's norm: what one solve may leave of an absorbed column
+_MARGIN = 1e-4  # of a column's square: with this much left, cancellation costs four digits
+_LEVELS_AT_ONCE = 1 << 14
+
+
+def absorb_several(moments: Moments, codes: CodeFile, directions: Floats) -> Absorbed:
+    """Accurate in every combination of the `directions`, however little is left of it."""
+    order = sorted(range(codes.effects), key=lambda index: -moments.effects[index].levels)
+    effects = [moments.effects[index] for index in order]
+    offsets = list(accumulate((effect.levels for effect in effects), initial=0))
+    codes.arrange(order, offsets[:-1])
+    system, slots = _System(codes, effects), len(moments.slots)
+    whole, within = Geometry.of(moments.symmetric()), within_one(moments, effects[0])
+
+    # The constant needs no solving for. The rest are scaled by what the first effect leaves of
+    # them, but not so far that the tolerance would fall below rounding.
+    squares, left = (np.abs(each.sums[0].diagonal()[1:slots]) for each in (whole, within))
+    norms = np.sqrt(np.maximum(left, _MARGIN * squares))
+    sums = [effect.sums[:, 1:] for effect in effects]
+    solved, explained, slack = system.solve(sums, norms, probed=len(effects) > 2)
+    within.sums[0, 1:slots, 1:slots] -= explained
+    within.noise[1:slots] = _NOISE * norms
+    if not _has_margin(within, whole, directions):
+        solved, within = _refined(system, _stacked(effects), solved, whole)
+
+    total, counts, alive = whole, moments.counts, np.concatenate([e.rows > 0 for e in effects])
+    if any((effect.rows == 1).any() for effect in effects):
+        table = _stacked(effects)
+        alive, alone = peel_singletons(codes, table, moments.layout.spec.rules.frequency)
+        total, counts = without_singletons(moments, table, alone)
+    solved = np.column_stack([np.arange(len(solved)) < offsets[1], solved])
+    spans = [slice(*ends) for ends in pairwise(offsets)]
+    labels = system.links.components
+    components = [
+        (order[0], order[place], labels[anchors], labels[spans[place]])
+        for place, anchors in enumerate(system.links.anchors, 1)
+    ]
+    in_order = [spans[order.index(index)] for index in range(len(order))]
+    by_effect = [solved[span] for span in in_order], [alive[s] for s in in_order]
+    slacks = [] if slack is None else [slack[span] for span in in_order]
+    return Absorbed(within, total, counts, *by_effect, components, slacks)
+
+
+class _System:
+    """The normal equations of all the effects, the one with the most levels first."""
+
+    def __init__(self, codes: CodeFile, effects: Sequence[EffectSums]) -> None:
+        self.codes, self._rows = codes, effects[0].rows
+        self._sizes = [effect.levels for effect in effects]
+        self.weights = np.concatenate([effect.weights for effect in effects])
+        self.links = find_links(codes, self._sizes)
+
+    def solve(
+        self, sums: Sequence[Floats], norms: Floats, probed: bool = False
+    ) -> tuple[Floats, Floats, Floats | None]:
+        """For columns with these sums by level, to a tolerance that is relative to their `norms`.
+
+        Returns the effects by level and column; the products that the later effects explain of
+        what the first leaves; and if `probed`, a random change to the effects that fits the same.
+        """
+        codes, weights, first, count = self.codes, self.weights, self._sizes[0], len(norms)
+        scales = np.ldexp(1.0, np.frexp(norms)[1])
+        values = np.zeros((len(weights), _whole_vectors(count + probed)))
+        if probed:
+            probe, unit = _random_effects(first, len(weights)), np.sqrt(weights[:first].sum())
+            values[:, count] = codes.sweep(LATER, ALL, probe)[:, 0] / unit
+        np.concatenate([each / scales for each in sums], out=values[:, :count])
+        values[:first] /= weights[:first, None]
+        right = values[first:] - codes.sweep(FIRST, LATER, values)[first:]
+        values[first:], residual = _solve(
+            codes, self._sizes, weights, self.links, right, self._rows
+        )
+        values[:first] -= codes.sweep(LATER, FIRST, values)[:first] / weights[:first, None]
+
+        # In this form the error is of second order in that of the solution.
+        explained = (values[first:].T @ right + residual.T @ values[first:])[:count, :count]
+        explained = (explained + explained.T) / 2 * scales * scales[:, None]
+        slack = values[:, count] * unit - probe[:, 0] if probed else None
+        return values[:, :count] * scales, explained, slack
+
+
+def _has_margin(within: Geometry, whole: Geometry, columns: Floats) -> bool:
+    """Whether the effects leave enough of these directions for float64."""
+    directions = columns[0, :, 1:]
+    left = directions @ within.sums[0, 1:, 1:] @ directions.T
+    squares = np.square(directions) @ whole.sums[0].diagonal()[1:]
+    try:
+        np.linalg.cholesky(left - _MARGIN * np.diag(squares))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _refined(
+    system: _System, table: Floats, effects: Floats, whole: Geometry
+) -> tuple[Floats, Geometry]:
+    """Take the effects out in double-double, then solve for what they missed and take that out.
+
+    Each solve leaves about 10⁻¹⁰ of what it is given, and the sums of products err by its square.
+    """
+    levels, count = effects.shape
+    by_level = np.zeros((2, levels, _whole_vectors(count)))
+    by_level[..., :count] = table[:, :levels, 1:]
+    within = Geometry(whole.sums.copy(), whole.noise.copy())
+    within.sums[:, 0] = within.sums[:, :, 0] = within.noise[0] = 0.0
+    products = within.sums[:, 1 : count + 1, 1 : count + 1]
+    _take_out(system.codes, effects, by_level, products)
+    missed = by_level[0, :, :count]
+    norms = np.sqrt(np.square(missed).T @ (1 / system.weights))
+    correction, _, _ = system.solve([missed], np.maximum(norms, whole.noise[1 : count + 1]))
+    _take_out(system.codes, correction, by_level, products)
+    return effects + correction, within
+
+
+def _take_out(codes: CodeFile, effects: Floats, by_level: Floats, products: Floats) -> None:
+    """Subtract effects a from the columns, whose sums by level go from b to c.
+
+    Their products lose aᵀb + cᵀa.
+    """
+    count = effects.shape[1]
+    step = np.zeros(by_level.shape)
+    step[0, :, :count] = effects
+    add_to(products, -_summed_products(step, by_level)[:, :count, :count])
+    for chunk in codes:
+        subtract_exactly(*chunk, step[0], by_level)
+    add_to(products, -_summed_products(by_level, step)[:, :count, :count])
+
+
+def _summed_products(a: Floats, b: Floats) -> Floats:
+    """aᵀ·b, in runs of levels so that rounding does not build up over millions."""
+    runs = (
+        slice(start, start + _LEVELS_AT_ONCE) for start in range(0, a.shape[1], _LEVELS_AT_ONCE)
+    )
+    total, *others = (product(transposed(a[:, run]), transposed(b[:, run])) for run in runs)
+    for other in others:
+        add_to(total, other)
+    return total
+
+
+def _stacked(effects: Sequence[EffectSums]) -> Floats:
+    """The sums of all the effects' levels in one table, with the spare rows that kernels need."""
+    parts = [effect.table[:, : effect.levels] for effect in effects]
+    spare = np.zeros((2, SPARE_ROWS, parts[0].shape[2]))
+    return np.concatenate([*parts, spare], axis=1)
+
+
+def _whole_vectors(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
+
+
+def _random_effects(first: int, levels: int) -> Floats:
+    """In column 0, for the later effects. Solving for them misses what the rows leave open."""
+    effects = np.zeros((levels, WIDTH))
+    effects[first:, 0] = np.random.default_rng(0).standard_normal(levels - first)
+    return effects
+
+
+def _solve(
+    codes: CodeFile,
+    sizes: list[int],
+    weights: Floats,
+    links: Links,
+    right: Floats,
+    rows: Integers,
+) -> tuple[Floats, Floats]:
+    """Stayers add nothing to the equations, so where they are most of the rows they are skipped."""
+    movers = np.asarray(links.moves.any(axis=0))
+    if 2 * rows[movers].sum() > codes.rows:
+        return Equations(codes, sizes, weights, links.moves).solve(right)
+    with closing(CodeFile(codes.effects, codes.threads)) as fewer:
+        copy_movers(codes, movers, fewer)
+        weights = np.concatenate([weights[: sizes[0]][movers], weights[sizes[0] :]])
+        sizes = [int(np.count_nonzero(movers)), *sizes[1:]]
+        return Equations(fewer, sizes, weights, links.moves[:, movers]).solve(right)

@@ -1,0 +1,1 @@
+"""Passes, and the engines that run them over a source."""

@@ -1,0 +1,162 @@
+"""Work on partitions in parallel, with results in row order and in bounded memory."""
+
+import atexit
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
+
+from streamreg.engine.progress import Progress
+from streamreg.sources import ArrowBatch, Partition
+
+Result = TypeVar("Result")
+Work = Callable[[Iterator[ArrowBatch]], Iterable[Result]]
+"""Turns the batches of one partition into results."""
+_Results = queue.Queue[Any]
+
+_BACKLOG = 16  # results that a partition may have ready before its turn
+_POLL_SECONDS = 0.1
+
+
+class _Stopped(Exception):
+    """Nobody is waiting for this work any more."""
+
+
+class _End(NamedTuple):
+    error: BaseException | None
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_order(
+    work: Work[Result], partitions: Iterator[Partition], threads: int, progress: Progress
+) -> Generator[Result, None, None]:
+    """The results of each partition in turn. Closing the generator stops the workers."""
+    first = list(islice(partitions, threads))
+    spare_cores = len(first) < threads
+    partitions = chain(_draining(first), partitions)
+    if len(first) > 1:
+        yield from _Pool(work, threads, spare_cores, progress).run(partitions)
+        return
+    for partition in partitions:
+        yield from work(_counted(partition.batches(spare_cores), progress, progress.advance))
+        progress.advance(partition.size)
+
+
+def _draining(items: list[Partition]) -> Iterator[Partition]:
+    while items:
+        yield items.pop(0)
+
+
+def _counted(
+    batches: Iterator[ArrowBatch], progress: Progress, between: Callable[[], None]
+) -> Iterator[ArrowBatch]:
+    for batch in batches:
+        yield batch
+        progress.rows += batch.data.num_rows
+        between()
+
+
+class _Pool:
+    """Of daemon threads: Python waits at exit for others, which an abandoned iterator blocks."""
+
+    def __init__(
+        self, work: Work[Any], threads: int, spare_cores: bool, progress: Progress
+    ) -> None:
+        self._work, self._threads, self._spare_cores = work, threads, spare_cores
+        self._progress = progress
+        self._stopped = threading.Event()
+        self._tasks: queue.SimpleQueue[tuple[Partition, _Results] | None] = queue.SimpleQueue()
+        self.workers: list[threading.Thread] = []
+        _pools.add(self)
+
+    def run(self, partitions: Iterator[Partition]) -> Iterator[Any]:
+        started: deque[tuple[int, _Results]] = deque()
+        try:
+            for partition in partitions:
+                started.append((partition.size, self._submit(partition)))
+                if len(started) > self._threads + max(1, self._threads // 2):
+                    yield from self._collect(*started.popleft())
+            while started:
+                yield from self._collect(*started.popleft())
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for _ in range(self._threads):
+            self._tasks.put(None)
+
+    def _submit(self, partition: Partition) -> _Results:
+        if len(self.workers) < self._threads:
+            worker = threading.Thread(target=self._serve, name="streamreg", daemon=True)
+            worker.start()
+            self.workers.append(worker)
+        results = _Results(_BACKLOG)
+        self._tasks.put((partition, results))
+        return results
+
+    def _serve(self) -> None:
+        with suppress(_Stopped):
+            while task := self._tasks.get():
+                self._check()
+                self._produce(*task)
+                del task  # which may hold rows
+
+    def _collect(self, size: int, results: _Results) -> Iterator[Any]:
+        while True:
+            try:
+                result = results.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                self._progress.advance()
+                continue
+            if isinstance(result, _End):
+                break
+            yield result
+        if result.error is not None:
+            raise result.error
+        self._progress.advance(size)
+
+    def _produce(self, partition: Partition, results: _Results) -> None:
+        batches = partition.batches
+        try:
+            for result in self._work(
+                _counted(batches(self._spare_cores), self._progress, self._check)
+            ):
+                self._put(results, result)
+        except BaseException as error:
+            self._put(results, _End(error))
+        else:
+            self._put(results, _End(None))
+
+    def _put(self, results: _Results, result: Any) -> None:
+        while True:
+            self._check()
+            with suppress(queue.Full):
+                return results.put(result, timeout=_POLL_SECONDS)
+
+    def _check(self) -> None:
+        if self._stopped.is_set():
+            raise _Stopped
+
+
+_pools: WeakSet[_Pool] = WeakSet()
+
+
+@atexit.register
+def _stop_pools() -> None:
+    """A thread that is inside Arrow when the interpreter ends can abort the process."""
+    for pool in list(_pools):
+        pool.stop()
+        for worker in pool.workers:
+            if worker.is_alive():
+                worker.join()

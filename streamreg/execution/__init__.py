@@ -1,1 +1,0 @@
-"""Running a pass over partitions: on threads or an executor, with progress and checkpoints."""

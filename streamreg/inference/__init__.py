@@ -1,1 +1,0 @@
-"""From sums of products to estimates, covariances, tests and the quantities of single rows."""

@@ -1,0 +1,127 @@
+"""Sweeps over the level codes of rows, for two or more fixed effects.
+
+codes[q, r] is the level of effect q in row r. All effects' levels are numbered in one sequence.
+"""
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask, inline, kernel
+from streamreg.kernels.simd import load_block, splat, store_block
+
+WIDTH = 4
+"""The rows of `source` and `out` are a multiple of this long."""
+
+
+@kernel
+def transfer(sources: Codes, targets: Codes, weights: Floats, source: Floats, out: Floats) -> None:
+    """out[each target of row r] += weights[r] · Σ source[each source of row r]"""
+    for j in range(0, out.shape[1], WIDTH):
+        for r in range(sources.shape[1]):
+            value = splat(0.0, WIDTH)
+            for q in range(len(sources)):
+                value = value + load_block(source, sources[q, r], j, 1, WIDTH)
+            if len(weights):
+                value = value * weights[r]
+            for q in range(len(targets)):
+                level = targets[q, r]
+                store_block(out, level, j, 1, load_block(out, level, j, 1, WIDTH) + value)
+
+
+@kernel
+def subtract_exactly(codes: Codes, weights: Floats, effects: Floats, sums: Floats) -> None:
+    """sums[:, each level of row r] −= weights[r] · Σ effects[each level of row r], in double-double
+
+    A weight is the square of its rounded root, as it is in the sums.
+    """
+    zero = splat(0.0, WIDTH)
+    for j in range(0, effects.shape[1], WIDTH):
+        for r in range(codes.shape[1]):
+            value = zero, zero
+            for q in range(len(codes)):
+                value = dd.add(value, (zero - load_block(effects, codes[q, r], j, 1, WIDTH), zero))
+            if len(weights):
+                root = splat(np.sqrt(weights[r]), WIDTH), zero
+                value = dd.multiply(value, dd.multiply(root, root))
+            for q in range(len(codes)):
+                level = codes[q, r]
+                high = load_block(sums[0], level, j, 1, WIDTH)
+                high, low = dd.add((high, load_block(sums[1], level, j, 1, WIDTH)), value)
+                store_block(sums[0], level, j, 1, high)
+                store_block(sums[1], level, j, 1, low)
+
+
+@inline
+def _root(parents: Codes, level: int) -> int:
+    while parents[level] != level:
+        parents[level] = parents[parents[level]]
+        level = parents[level]
+    return level
+
+
+@kernel
+def link(codes: Codes, anchors: Codes, moves: Mask, parents: Codes) -> int:
+    """Join the levels of each later effect that share a level of the first.
+
+    anchors[q, g] is the first level of effect q + 1 seen with g, or -1, and moves[q, g] whether
+    another has been. Returns how many joins were made.
+    """
+    joins = 0
+    for q in range(len(anchors)):
+        for r in range(codes.shape[1]):
+            first, level = codes[0, r], codes[q + 1, r]
+            if anchors[q, first] < 0:
+                anchors[q, first] = level
+            elif anchors[q, first] != level:
+                moves[q, first] = True
+                a, b = _root(parents, anchors[q, first]), _root(parents, level)
+                parents[max(a, b)] = min(a, b)
+                joins += a != b
+    return joins
+
+
+@kernel
+def flatten(parents: Codes) -> None:
+    for level in range(len(parents)):
+        parents[level] = parents[parents[level]]
+
+
+@kernel
+def tally_neighbours(codes: Codes, copies: Floats, degrees: Integers, sums: Codes) -> None:
+    """Count each level's rows, and XOR their codes: with one row left, that gives its codes."""
+    for r in range(codes.shape[1]):
+        for q in range(len(codes)):
+            degrees[codes[q, r]] += 2 if len(copies) and copies[r] > 1 else 1
+            for other in range(len(codes)):
+                sums[codes[q, r], other] ^= codes[other, r]
+
+
+@kernel
+def peel(
+    degrees: Integers, sums: Codes, stack: Codes, row: Codes, table: Floats, alone: Mask
+) -> None:
+    """Remove each row that is alone in one of its levels, until none is.
+
+    That level is marked `alone`, and keeps the row's sums in `table`. The row's other levels lose
+    them.
+    """
+    for start in range(len(degrees)):
+        stack[0], height = start, 1
+        while height:
+            height -= 1
+            own = stack[height]
+            if degrees[own] != 1:
+                continue
+            alone[own] = True
+            for q in range(len(row)):
+                row[q] = sums[own, q]
+            for level in row:
+                degrees[level] -= 1
+                for other in range(len(row)):
+                    sums[level, other] ^= row[other]
+                for s in range(table.shape[2] if level != own else 0):
+                    left = dd.add(dd.get(table, level, s), dd.negative(dd.get(table, own, s)))
+                    dd.put(table, level, s, left)
+                if degrees[level] == 1:
+                    stack[height] = level
+                    height += 1

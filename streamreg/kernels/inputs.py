@@ -1,0 +1,135 @@
+"""Reading numbers in place from Arrow's and NumPy's memory.
+
+A column is a row of an integer table with the fields below, so that kernels have one signature
+whatever the number and types of the columns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.compile import Floats, Integers, brief_kernel, helper, inline
+from streamreg.kernels.pointers import Pointer, pointer, prefetch
+
+CHILD, KIND, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
+FIELDS = 7
+_PREFETCH_BYTES = 16 << 10  # of a small matrix, which arrive while Python makes the next call
+
+# Kinds up to BOOLEAN fit a float64 exactly. The rest need a low part.
+FLOAT64, FLOAT32, INT32, BOOLEAN, INT64, INT128 = range(6)
+
+# The 64-bit words of an ArrowArray, from the Arrow C data interface.
+_NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
+
+
+@brief_kernel
+def locate_arrow(batch_address: int, columns: Integers) -> None:
+    """Fill in where each column is in a record batch exported as an ArrowArray."""
+    children = pointer(pointer(batch_address, np.int64)[_CHILDREN], np.int64)
+    for i in range(len(columns)):
+        array = pointer(children[columns[i, CHILD]], np.int64)
+        buffers = pointer(array[_BUFFERS], np.int64)
+        columns[i, ADDRESS] = buffers[1]
+        columns[i, VALIDITY] = buffers[0] if array[_NULL_COUNT] else 0
+        columns[i, OFFSET] = array[_OFFSET]
+
+
+@brief_kernel
+def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> bool:
+    """Fill in where columns x[:, places[i]] are, with -1 for y. False if that cannot be."""
+    for i in range(len(columns)):
+        from_y = places[i] < 0
+        if places[i] >= x.shape[1]:
+            return False
+        columns[i, KIND], columns[i, DIVISOR] = FLOAT64, 1
+        columns[i, VALIDITY] = columns[i, OFFSET] = 0
+        columns[i, STRIDE] = (y.strides[0] if from_y else x.strides[0]) // 8
+        start = np.int64(y.ctypes.data if from_y else x.ctypes.data)
+        columns[i, ADDRESS] = start + max(places[i], 0) * x.strides[1]
+    for offset in range(0, min(x.size * 8, _PREFETCH_BYTES), 64):
+        prefetch(np.int64(x.ctypes.data) + offset)
+    return (x.strides[0] | y.strides[0]) % 8 == 0
+
+
+@inline
+def _bit(address: int, index: int) -> Any:
+    return (pointer(address, np.uint8)[index >> 3] >> (index & 7)) & 1
+
+
+@helper
+def clear_nulls(column: Integers, start: int, count: int, marks: Floats) -> None:
+    """Set marks[r] to zero where row start + r is null."""
+    first, address = column[OFFSET] + start, column[VALIDITY]
+    # Whole words go without a shift per row, which lets the loop vectorize.
+    whole = 0 if first & 7 else count // 64
+    for word in range(whole):
+        bits = pointer(address + first // 8, np.int64)[word]
+        part = marks[word * 64 :]
+        for r in range(64):
+            part[r] = part[r] if bits & (1 << r) else 0.0
+    for r in range(whole * 64, count):
+        marks[r] *= _bit(address, first + r)
+
+
+@inline
+def is_plain(column: Integers) -> Any:
+    return column[KIND] == FLOAT64 and column[STRIDE] == 1
+
+
+@inline
+def has_low_part(column: Integers) -> Any:
+    return column[KIND] > BOOLEAN
+
+
+@inline
+def address_of(column: Integers, row: int) -> Any:
+    """About where a row is."""
+    width = 4 if column[KIND] == FLOAT32 or column[KIND] == INT32 else 8
+    return column[ADDRESS] + width * (column[OFFSET] + row) * column[STRIDE]
+
+
+@inline
+def plain_rows(column: Integers, start: int) -> Pointer:
+    """Rows of a plain column, with no copy."""
+    return pointer(column[ADDRESS] + 8 * (column[OFFSET] + start), np.float64)
+
+
+@inline
+def _split(word: int) -> dd.Pair:
+    return dd.normalize(float(word & ~0x7FF), float(word & 0x7FF))
+
+
+@helper
+def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointer) -> None:
+    """Copy rows into `high`, and into `low` if the column has a low part."""
+    kind, address, first = column[KIND], column[ADDRESS], column[OFFSET] + start
+    if kind == FLOAT64:
+        doubles, stride = pointer(address, np.float64), column[STRIDE]
+        for r in range(count):
+            high[r] = doubles[(first + r) * stride]
+    elif kind == FLOAT32:
+        singles = pointer(address, np.float32)
+        for r in range(count):
+            high[r] = singles[first + r]
+    elif kind == INT32:
+        integers = pointer(address, np.int32)
+        for r in range(count):
+            high[r] = integers[first + r]
+    elif kind == BOOLEAN:
+        for r in range(count):
+            high[r] = _bit(address, first + r)
+    elif kind == INT64:
+        words = pointer(address, np.int64)
+        for r in range(count):
+            high[r], low[r] = _split(words[first + r])
+    else:
+        words = pointer(address, np.int64)
+        for r in range(count):
+            lower = words[2 * (first + r)]  # read as signed, so the upper word takes a carry
+            upper = _split(words[2 * (first + r) + 1] + (lower < 0))
+            high[r], low[r] = dd.add((upper[0] * 2.0**64, upper[1] * 2.0**64), _split(lower))
+    if column[DIVISOR] != 1:
+        divisor = float(column[DIVISOR]), 0.0
+        for r in range(count):
+            high[r], low[r] = dd.divide((high[r], low[r]), divisor)

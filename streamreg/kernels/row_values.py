@@ -1,0 +1,185 @@
+"""Quantities of single rows, from their slots z about the origin of a fit."""
+
+import numpy as np
+
+from streamreg.kernels import double_double as dd
+from streamreg.kernels.cell_sums import VALUE, Sparse, slot_of
+from streamreg.kernels.compile import Codes, Floats, helper, kernel
+from streamreg.kernels.pointers import LOOK_AHEAD, prefetch_row, start_of
+from streamreg.kernels.simd import HAS_AVX512, LANES, load_block, multiply_add, splat, store
+from streamreg.kernels.tile_products import inner
+from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, combine_exactly, load_tile
+
+_WIDE = (4 if HAS_AVX512 else 2) * LANES
+_AT_ONCE = 4  # directions, which share each load of the tile
+
+
+@helper
+def _combine(
+    view: BatchView,
+    sparse: Sparse,
+    start: int,
+    count: int,
+    tile: Tile,
+    directions: Floats,
+    first: int,
+) -> None:
+    """tile.scratch[-1 - k] = directions[k] · z for the first few, which are 0 before `first`."""
+    values, results, last = tile.values[0], tile.scratch, len(directions) - 1
+    a, b = start_of(directions[0]), start_of(directions[min(1, last)])
+    c, d = start_of(directions[min(2, last)]), start_of(directions[min(3, last)])
+    for r in range(0, count, _WIDE):
+        by_a = by_b = by_c = by_d = splat(0.0, _WIDE)
+        for j in range(first, len(view.products)):
+            column = load_block(values, j, r, 1, _WIDE)
+            by_a, by_b = multiply_add(column, a[j], by_a), multiply_add(column, b[j], by_b)
+            by_c, by_d = multiply_add(column, c[j], by_c), multiply_add(column, d[j], by_d)
+        store(results[-1], r, by_a)
+        store(results[-2], r, by_b)
+        store(results[-3], r, by_c)
+        store(results[-4], r, by_d)
+    for e in range(len(sparse.entries)):
+        entry = values[sparse.entries[e, VALUE]]
+        for r in range(count):
+            slot = slot_of(view, sparse, e, start + r)
+            for k in range(min(_AT_ONCE, last + 1)):
+                results[-1 - k, r] += directions[k, slot] * entry[r]
+
+
+@helper
+def _combine_exactly(
+    view: BatchView, sparse: Sparse, start: int, count: int, tile: Tile, directions: Floats, k: int
+) -> None:
+    combine_exactly(tile, len(view.products), count, dd.row(directions, k))
+    high, low = tile.scratch[-1], tile.scratch[-2]
+    for e in range(len(sparse.entries)):
+        for r in range(count):
+            weight = dd.get(directions, k, slot_of(view, sparse, e, start + r))
+            term = dd.multiply(weight, dd.get(tile.values, sparse.entries[e, VALUE], r))
+            high[r], low[r] = dd.add((high[r], low[r]), term)
+
+
+@kernel
+def project(
+    view: BatchView,
+    sparse: Sparse,
+    origin: Floats,
+    tile: Tile,
+    directions: Floats,
+    exact: bool,
+    out: Floats,
+) -> None:
+    """out[k, r] = directions[k] · z of row r, or NaN if the row is left out."""
+    rows = len(view.keep)
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(view, start, count, origin, tile, exact)
+        for k in range(len(out)):
+            if exact:
+                _combine_exactly(view, sparse, start, count, tile, directions, k)
+            elif k % _AT_ONCE == 0:
+                _combine(view, sparse, start, count, tile, directions[0, k:], 0)
+            target, roots = out[k, start:], tile.values[0, 0]
+            result = tile.scratch[-1 if exact else -1 - k % _AT_ONCE]
+            for r in range(count):
+                # An infinite row must not pass for a missing one.
+                finite = result[r] if result[r] == result[r] else np.inf
+                target[r] = finite if roots[r] else np.nan
+
+
+@kernel
+def quadratic_form(
+    view: BatchView,
+    sparse: Sparse,
+    origin: Floats,
+    tile: Tile,
+    triangle: Floats,
+    among_cells: Floats,
+    out: Floats,
+) -> None:
+    """out[r] = ‖triangle · z‖² + zᵀ · among_cells · z, the last over the sparse slots alone."""
+    rows, entries, values = len(view.keep), sparse.entries, tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(view, start, count, origin, tile, False)
+        target = out[start : start + count]
+        target[:] = 0.0
+        for k in range(len(triangle)):
+            if k % _AT_ONCE == 0:
+                _combine(view, sparse, start, count, tile, triangle[k:], k)
+            result = tile.scratch[-1 - k % _AT_ONCE]
+            for r in range(count):
+                target[r] += result[r] * result[r]
+        for e in range(len(entries)):
+            for f in range(len(entries)):
+                left, right = values[entries[e, VALUE]], values[entries[f, VALUE]]
+                for r in range(count):
+                    i, j = (
+                        slot_of(view, sparse, e, start + r),
+                        slot_of(view, sparse, f, start + r),
+                    )
+                    target[r] += among_cells[i, j] * left[r] * right[r]
+
+
+@kernel
+def expand(view: BatchView, sparse: Sparse, origin: Floats, tile: Tile, out: Floats) -> None:
+    """out[j, r] = slot j of row r. Rows of `out` past the dense slots must come zeroed."""
+    rows, columns, values = len(view.keep), len(view.products), tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(view, start, count, origin, tile, False)
+        for j in range(columns):
+            target, column = out[j, start:], values[j]
+            for r in range(count):
+                target[r] = column[r]
+        for e in range(len(sparse.entries) if len(out) > columns else 0):
+            column = values[sparse.entries[e, VALUE]]
+            for r in range(count):
+                out[slot_of(view, sparse, e, start + r), start + r] = column[r]
+
+
+@kernel
+def cross(
+    view: BatchView, sparse: Sparse, origin: Floats, tile: Tile, vectors: Floats, out: Floats
+) -> None:
+    """out[k] += Σᵣ vectors[k, r] · z of row r"""
+    rows, values = len(view.keep), tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(view, start, count, origin, tile, False)
+        for k in range(len(vectors)):
+            vector, source = tile.scratch[-1], vectors[k, start:]
+            vector[:] = 0.0
+            for r in range(count):
+                vector[r] = source[r] if values[0, r] else 0.0
+            for j in range(len(view.products)):
+                out[k, j] += inner(vector, values[j], count)
+            for e in range(len(sparse.entries)):
+                column = values[sparse.entries[e, VALUE]]
+                for r in range(count):
+                    out[k, slot_of(view, sparse, e, start + r)] += vector[r] * column[r]
+
+
+@kernel
+def cross_by_group(
+    view: BatchView,
+    sparse: Sparse,
+    origin: Floats,
+    tile: Tile,
+    vector: Floats,
+    groups: Codes,
+    out: Floats,
+) -> None:
+    """out[groups[r]] += vector[r] · z of row r"""
+    rows, values = len(view.keep), tile.values[0]
+    for start in range(0, rows, TILE_ROWS):
+        count = min(TILE_ROWS, rows - start)
+        load_tile(view, start, count, origin, tile, False)
+        for r in range(count):
+            prefetch_row(out, groups[min(start + r + LOOK_AHEAD, rows - 1)])
+            factor, sums = vector[start + r] if values[0, r] else 0.0, out[groups[start + r]]
+            for j in range(len(view.products)):
+                sums[j] += factor * values[j, r]
+            for e in range(len(sparse.entries)):
+                value = values[sparse.entries[e, VALUE], r]
+                sums[slot_of(view, sparse, e, start + r)] += factor * value

@@ -1,0 +1,139 @@
+"""Choosing the strength of a penalty by k-fold cross-validation, in one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.design.design import Encoder
+from streamreg.design.layout import layout_of
+from streamreg.design.spec import RowRules, Spec
+from streamreg.engine.runner import Runner
+from streamreg.errors import DataError, ModelError
+from streamreg.formula import parse
+from streamreg.kernels.compile import Floats
+from streamreg.models.finding_constants import with_constants
+from streamreg.models.penalized import PenalizedFit, PenaltyPath, elastic_net_path
+from streamreg.moments.folds import MAX_FOLDS, Folds
+from streamreg.moments.geometry import Geometry
+from streamreg.moments.moments import Moments
+from streamreg.solve.penalties import (
+    Alphas,
+    PenalizedProblem,
+    checked_alphas,
+    checked_ratio,
+    require_penalizable,
+)
+from streamreg.solve.solution import Problem
+from streamreg.sources import open_source
+from streamreg.sources.arrays import table_of
+from streamreg.state.state import State
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation:
+    path: PenaltyPath
+    """The fits to all rows."""
+    folds: list[Any]
+    """The number of each fold, or its value in the column of folds, in sorted order."""
+    mse: Floats
+    """By alpha and fold, the weighted mean squared error of the fit to the other folds."""
+
+    @property
+    def alphas(self) -> Floats:
+        return self.path.alphas
+
+    @property
+    def best(self) -> PenalizedFit:
+        """The fit to all rows for the alpha with the least mean error over the folds."""
+        return self.path[int(self.mse.mean(axis=1).argmin())]
+
+    @property
+    def alpha(self) -> float:
+        return self.best.alpha
+
+    def tidy(self) -> pa.Table:
+        """For each alpha, the mean error over the folds and the standard error of that mean."""
+        stderr = self.mse.std(axis=1, ddof=1) / np.sqrt(len(self.folds))
+        return table_of(alpha=self.alphas, mse=self.mse.mean(axis=1), mse_stderr=stderr)
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.best!r}\nThe best of {len(self.path):,} alphas over {len(self.folds)} folds, "
+            f"with a held-out mean squared error of {self.mse.mean(axis=1).min():g}."
+        )
+
+
+def cross_validate(
+    formula: str,
+    data: Any,
+    *,
+    folds: int | str = 5,
+    l1_ratio: float = 1.0,
+    alphas: Alphas = 100,
+    standardize: bool = False,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    where: str | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> CrossValidation:
+    """The held-out error of an elastic net, by default the lasso, for each of `alphas`.
+
+    `folds` is a number of folds to deal the rows into, or a column with each row's fold. The other
+    arguments are those of `Accumulator.elastic_net_path` and of `ols`.
+    """
+    parsed, rule, l1_ratio = parse(formula), _checked_folds(folds), checked_ratio(l1_ratio)
+    wanted = checked_alphas(alphas, l1_ratio)
+    require_penalizable(parsed.outline)
+    ids = (rule,) if isinstance(rule, str) else ()
+    rules = replace(RowRules.parse(weights, freq_weights, where), ids=ids)
+    runner, source = Runner(threads, executor, progress), open_source(data)
+    spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
+    sums = runner.fold(Folds(Encoder(layout_of(spec)), rule), source, spec.request, "Fitting")
+
+    whole = sums.pooled(range(len(sums.parts)))
+    whole.counts += sums.left_out
+    path = elastic_net_path(State(parsed, rules, whole), wanted, l1_ratio, standardize)
+    labels = _labels(sums)
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    errors = [_held_out(sums, fold, whole, path.alphas, l1_ratio, standardize) for fold in order]
+    return CrossValidation(path, sorted(labels), np.column_stack(errors))
+
+
+def _checked_folds(folds: Any) -> int | str:
+    if isinstance(folds, str):
+        return folds
+    if not (isinstance(folds, Integral) and 2 <= int(folds) <= MAX_FOLDS):
+        raise ModelError(
+            f"folds must be a column or a number from 2 to {MAX_FOLDS}, not {folds!r}."
+        )
+    return int(folds)
+
+
+def _labels(sums: Folds) -> list[Any]:
+    if len(sums.parts) < 2:
+        raise DataError(f"Cross-validation needs two folds, and {sums.rule!r} has one value.")
+    if empty := sum(not part.counts.rows for part in sums.parts):
+        raise DataError(f"Of {len(sums.parts)} folds, {empty} got no usable rows. Ask for fewer.")
+    return sums.groups.values[0].to_pylist() if sums.groups else list(range(len(sums.parts)))
+
+
+def _held_out(
+    sums: Folds, fold: int, whole: Moments, alphas: Floats, l1_ratio: float, standardize: bool
+) -> Floats:
+    """By alpha, the fold's mean squared error. Every fit has the columns of the whole data."""
+    others = (other for other in range(len(sums.parts)) if other != fold)
+    training, held = sums.pooled(others, whole.slots), sums.pooled([fold], whole.slots)
+    problem = Problem(whole.layout.spec.model, training)
+    penalized = PenalizedProblem(problem, problem.solve(), standardize)
+    residuals = penalized.residuals(penalized.elastic_net(alphas, l1_ratio))
+    held.products.move(training.origin)
+    geometry = Geometry.of(held.symmetric())
+    squares = [geometry.gram(each, each)[0, 0] for each in np.split(residuals, len(alphas), axis=1)]
+    return np.maximum(squares, 0.0) / held.matrix[0, 0, 0]  # type: ignore[no-any-return]

@@ -1,0 +1,242 @@
+"""The result of a regression."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from streamreg.covariance import Vcov, covariance_of
+from streamreg.covariance.scores import MissingIds, estimate
+from streamreg.effects.absorbed import estimated_effects
+from streamreg.effects.gathering import pose
+from streamreg.engine.runner import Runner
+from streamreg.errors import DataError, ModelError
+from streamreg.kernels.compile import Floats
+from streamreg.results import anova, association, hypotheses, instrument_tests, row_results
+from streamreg.results.estimates import Coefficient, Estimates
+from streamreg.results.formatting import json_rows, strict
+from streamreg.results.hypotheses import TestResult
+from streamreg.results.rows import Rows, kept_schema
+from streamreg.results.summary import Summary, summarize
+from streamreg.solve.refusals import require_plain
+from streamreg.solve.solution import Problem
+from streamreg.sources import Source, open_source
+from streamreg.sources.arrays import table_of
+from streamreg.sources.streams import already_read
+
+if TYPE_CHECKING:
+    from streamreg.diagnostics.diagnosis import Diagnostics
+
+_SCALARS = (
+    *("formula", "vcov_type", "nobs", "n_dropped", "df_model", "df_resid", "df_tests", "aliased"),
+    *("sse", "sst", "sigma", "sigma2_mle", "r2", "adj_r2", "fvalue", "f_pvalue"),
+    *("loglik", "aic", "bic"),
+)
+_WITH_EFFECTS = ("r2_within", "n_singletons", "n_levels")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Estimates):
+    """A fitted model. It never changes, and holds no rows.
+
+    Arrays follow the order of `names`, and `fit["x"]` gives one term's row of the summary. The
+    methods that take `data` make another pass; by default, over the data that was fitted.
+    """
+
+    _source: Source | None
+    _runner: Runner
+
+    @classmethod
+    def of(cls, problem: Problem, source: Source | None, runner: Runner) -> Fit:
+        return cls(problem.solve(), (), source, runner)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Text that also shows as a table in a notebook."""
+        return summarize(self, level)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def tidy(self) -> pa.Table:
+        """A row for each term: its estimate, standard error, test and 95% interval."""
+        numbers = dict(zip(Coefficient._fields[1:], self._table.T, strict=True))
+        return table_of(term=self.names, **numbers)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the summary, with None for numbers that JSON cannot hold."""
+
+        scalars = {name: strict(getattr(self, name)) for name in _SCALARS}
+        if self._problem.absorbed:
+            scalars |= {name: strict(getattr(self, name)) for name in _WITH_EFFECTS}
+        if self._problem.model.instruments:
+            scalars["instrument_tests"] = [
+                {key: strict(value) for key, value in vars(test).items()}
+                for test in self._instrument_tests
+            ]
+        return {**scalars, "coefficients": json_rows(self.tidy())}
+
+    def t_test(self, term: str, value: float = 0, alternative: str = "two-sided") -> TestResult:
+        """Whether a coefficient differs from `value`, or is "less" or "greater"."""
+        return hypotheses.t_test(self, term, value, alternative)
+
+    def wald(self, equations: str) -> TestResult:
+        """The F-test of linear hypotheses, such as "x1 = x2, x3 = 0"."""
+        return hypotheses.wald(self, equations)
+
+    def anova(self, *others: Fit, type: int | str = 1) -> pa.Table:
+        """Sums of squares by term, of type 1 (sequential) or 2; or between this and nested fits."""
+        return (
+            anova.between([self, *others])
+            if others
+            else anova.by_term(self._solution, self._sandwich, type)
+        )
+
+    def vif(self) -> pa.Table:
+        """The variance inflation factor of each column."""
+        require_plain(self._problem.model, "vif", effects=True)
+        return association.variance_inflation(self)
+
+    @property
+    def standardized_coef(self) -> Floats:
+        """Standard deviations of the response for one of each term."""
+        return association.standardized_coefficients(self)
+
+    def correlation(self) -> association.Correlation:
+        """Pearson's r among the model's numeric columns, on the fitted rows, with tests."""
+        return association.correlation(self._problem)
+
+    def fixed_effects(self) -> dict[str, pa.Table]:
+        """By effect, a table of its levels and the `effect` of each."""
+        if (absorbed := self._problem.absorbed) is None:
+            raise ModelError(f"{self.formula} has no fixed effects, as 'y ~ x | firm' has.")
+        return estimated_effects(self._problem.moments, absorbed, self._solution.residual)
+
+    @property
+    def first_stage(self) -> dict[str, TestResult]:
+        """By endogenous term, the F-test that the excluded instruments do not move it."""
+        tests = self._instrument_tests
+        return dict(zip(self._endogenous, tests, strict=False))
+
+    @property
+    def sargan(self) -> TestResult | None:
+        """The test that the instruments agree, or None if there are only just enough.
+
+        With robust errors it is Hansen's J.
+        """
+        return next(iter(self._instrument_tests[len(self._endogenous) + 1 :]), None)
+
+    @property
+    def wu_hausman(self) -> TestResult:
+        """The test that the endogenous terms needed no instruments."""
+        return self._instrument_tests[len(self._endogenous)]
+
+    @property
+    def _endogenous(self) -> list[str]:
+        model, columns = self._problem.model, self._solution.columns
+        return [
+            n for n, t in zip(columns.names, columns.terms, strict=True) if t in model.endogenous
+        ]
+
+    @cached_property
+    def _instrument_tests(self) -> list[TestResult]:
+        if not self._problem.model.instruments:
+            raise ModelError(f"{self.formula} has no instruments, as 'y ~ x | price ~ cost' has.")
+        names = [*(f"First-stage F of {name}" for name in self._endogenous), "Wu-Hausman"]
+        tests = []
+        for index, each in enumerate(instrument_tests.auxiliary_regressions(self._solution)):
+            sandwich = self._sandwich_of(each.solution, 1 + index)
+            is_f = index < len(names)
+            tests.append(each.f_test(names[index], sandwich) if is_f else each.j_test(sandwich))
+        return tests
+
+    def residuals(
+        self, data: Any = None, columns: Iterable[str] | None = None, keep: Iterable[str] = ()
+    ) -> Rows:
+        """`fitted`, `residual` and `standardized`, after the input columns named in `keep`.
+
+        `columns` chooses among those and `leverage`, `studentized`, `studentized_external`,
+        `cooks_distance` and `dffits`.
+        """
+        source = self._open(data)
+        chosen = [columns] if isinstance(columns, str) else columns
+        names = row_results.DEFAULT_RESIDUALS if chosen is None else tuple(dict.fromkeys(chosen))
+        kept, offered = self._kept(source, keep), row_results.RESIDUALS
+        return Rows(self, source, self._runner, offered, names, kept, _claims_fitted=data is None)
+
+    def predict(
+        self,
+        data: Any,
+        interval: str | None = None,
+        level: float = 0.95,
+        keep: Iterable[str] = (),
+        flag_extrapolation: bool = False,
+    ) -> Rows:
+        """`fitted`, with `lower` and `upper` for a "confidence" or "prediction" interval.
+
+        `flag_extrapolation` adds `extrapolated`: whether a predictor is outside its fitted range.
+        """
+        results: dict[str, row_results.RowResult] = {"fitted": row_results.fitted}
+        if interval is not None:
+            if self._problem.model.effects:
+                raise ModelError("Intervals are not available for a model with fixed effects.")
+            results |= row_results.interval_bounds(self, interval, level)
+        if flag_extrapolation:
+            results["extrapolated"] = row_results.Extrapolation(self)
+        source = self._open(data)
+        kept = self._kept(source, keep)
+        return Rows(self, source, self._runner, results, tuple(results), kept, _predicting=True)
+
+    def diagnose(self, data: Any = None) -> Diagnostics:
+        """Check the model's assumptions and find influential rows, in one pass."""
+        from streamreg.diagnostics.diagnosis import diagnose
+
+        require_plain(self._problem.model, "diagnose")
+        return diagnose(self, self._open(data), self._runner)
+
+    def with_vcov(self, vcov: Vcov, data: Any = None) -> Fit:
+        """The same fit with other standard errors.
+
+        If some rows have no cluster id or time, the model is fitted again without them.
+        """
+        covariance, spec = covariance_of(vcov), self._solution.layout.spec
+        if not covariance.reads_rows or self.df_resid <= 0:
+            return replace(self, _robust=())
+        covariance.require_supported(self._problem.model, spec.rules)
+        source = self._open(data)
+        others = [each.solution for each in instrument_tests.auxiliary_regressions(self._solution)]
+        if any(each.df_resid <= 0 for each in others):
+            raise ModelError("Robust errors need more rows than there are terms and instruments.")
+        try:
+            robust = estimate(covariance, [self._solution, *others], source, self._runner)
+        except MissingIds:
+            problem = pose(spec.requiring(covariance.ids), source, self._runner)
+            problem = replace(problem, model=self._problem.model)
+            return Fit.of(problem, source, self._runner).with_vcov(covariance)
+        return replace(self, _robust=robust, _source=self._source or source)
+
+    def _open(self, data: Any) -> Source:
+        if data is not None:
+            return open_source(data)
+        if self._source is None:
+            raise DataError(
+                "This needs another pass, and a fit from a state or a pickle does not have its "
+                "rows. Pass the data again (data=...)."
+            )
+        if not self._source.repeatable:
+            raise already_read()
+        return self._source
+
+    def _kept(self, source: Source, keep: Iterable[str]) -> pa.Schema:
+        return kept_schema(source, keep, self._problem.moments.layout.spec.request.columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle takes along the names of local files, but never rows or a store's keys.
+        source = self._source if self._source and self._source.pickles == "paths" else None
+        return Fit, (self._solution, self._robust, source, self._runner)

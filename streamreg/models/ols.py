@@ -1,0 +1,65 @@
+"""One call from data to a fit."""
+
+from dataclasses import replace
+from typing import Any
+
+from streamreg.covariance import Vcov, covariance_of
+from streamreg.design.spec import RowRules, Spec
+from streamreg.effects.gathering import pose
+from streamreg.engine.checkpoint import Checkpoint
+from streamreg.engine.runner import Runner
+from streamreg.formula import parse
+from streamreg.models.finding_constants import with_constants
+from streamreg.models.fit import Fit
+from streamreg.solve.refusals import require_one_pass
+from streamreg.sources import open_source
+from streamreg.sources.streams import already_read
+from streamreg.storage.atomic import PathLike
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq_weights: str | None = None,
+    vcov: Vcov = "classical",
+    where: str | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a linear model by least squares, reading the data a batch at a time.
+
+    Args:
+        formula: Such as "fare ~ dist + mins + C(zone)".
+        data: A file, folder, glob, URI or list of them; an Arrow, pandas, Polars, DuckDB or Dask
+            table; a dict of arrays; a tuple (X, y); or an iterable of in-memory batches.
+        weights: A column of precision weights, as in R's `lm`.
+        freq_weights: A column that says how many times each row occurs.
+        vcov: "classical", "HC0" to "HC3", a `Cluster` or a `NeweyWest`. All but the first take a
+            second pass.
+        where: A condition that rows must meet, such as "fare > 0 and year == 2024".
+        threads: By default, one for each core that the process may use.
+        executor: A Dask client or a `concurrent.futures.Executor` to do the reading.
+        checkpoint: A file that records progress, from which the same call resumes.
+        progress: Whether to show a bar. By default long work shows one in a terminal or notebook.
+    """
+    parsed, covariance = parse(formula), covariance_of(vcov)
+    rules = replace(RowRules.parse(weights, freq_weights, where), ids=covariance.ids)
+    outline = parsed.outline
+    covariance.require_supported(outline, rules)
+    if checkpoint is not None:
+        require_one_pass(outline, "A checkpoint")
+    runner, source = Runner(threads, executor, progress), open_source(data)
+    if covariance.reads_rows and not source.repeatable:
+        raise already_read()
+    spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
+    job = [spec.to_dict(), repr(covariance), executor is None] if checkpoint is not None else None
+    saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
+    resumable = replace(runner, checkpoint=saved)
+    fit = Fit.of(pose(spec, source, resumable), source, resumable).with_vcov(covariance)
+    if saved:
+        saved.remove()
+    return replace(fit, _runner=runner)

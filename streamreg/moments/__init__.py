@@ -1,0 +1,1 @@
+"""The mergeable sums, and the columns that they describe."""

@@ -1,0 +1,290 @@
+"""The named columns of a design, as directions among the slots of a state."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.design.labels import ordered_levels, python_levels, reference_level
+from streamreg.design.layout import (
+    ARGUMENT,
+    MAX_TERMS,
+    Product,
+    factor_columns,
+    multiply,
+    sorted_factors,
+    too_many_columns,
+)
+from streamreg.errors import DataError, ModelError
+from streamreg.formula import CodedTerm, Factor, Model, Powers, Term, coded_terms
+from streamreg.kernels.compile import Floats
+from streamreg.kernels.workspace import padded
+from streamreg.moments.moments import Moments
+
+INTERCEPT = "Intercept"
+SMALLEST_SQUARE = 1e-270  # below this, the low parts of the sums underflow
+# Of a column's norm about its mean. A stored difference of two amounts has the rounding errors of
+# the amounts, of which its own type says nothing.
+_HIDDEN = 1e-11
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: tuple[str, ...]
+    terms: tuple[Term | None, ...]
+    """The term that each column belongs to, if any."""
+    directions: Floats
+    rounding: Floats
+    """By column, the fields that `kernels.orthogonalize` describes."""
+    references: tuple[int, ...]
+    """In a term with a `ref=`, how many of a column's categories are at their reference level."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __add__(self, other: Columns) -> Columns:
+        return Columns(
+            self.names + other.names,
+            self.terms + other.terms,
+            np.concatenate([self.directions, other.directions], axis=1),
+            np.concatenate([self.rounding, other.rounding]),
+            self.references + other.references,
+        )
+
+    def take(self, indices: Sequence[int]) -> Columns:
+        chosen = list(indices)
+        return Columns(
+            tuple(self.names[i] for i in chosen),
+            tuple(self.terms[i] for i in chosen),
+            self.directions[:, chosen],
+            self.rounding[chosen],
+            tuple(self.references[i] for i in chosen),
+        )
+
+    def order_of_keeping(self) -> list[int]:
+        """Of collinear columns the last is aliased, so a term's reference levels go to its end."""
+        places = range(len(self))
+        if not any(self.references):
+            return list(places)
+        runs = groupby(places, key=self.terms.__getitem__)
+        return [i for _, run in runs for i in sorted(run, key=self.references.__getitem__)]
+
+
+class _Column(NamedTuple):
+    name: str
+    term: Term | None
+    slots: Sequence[int]
+    """The column is their sum, once each has its origin back."""
+    references: int = 0
+
+
+class ColumnFinder:
+    """Finds, in one state, the columns of its model or of any model within it."""
+
+    def __init__(self, moments: Moments, used: Floats | None = None) -> None:
+        """`used` has the sums of products of the rows that are fitted, if not all are."""
+        self._moments, self._layout = moments, moments.layout
+        self._categorical = self._layout.spec.categorical
+        self._dense, self._parents = moments.slots.table.T
+        self._origins = moments.origin[self._dense]
+        sums = moments.matrix[0] if used is None else used
+        slots, parents = np.arange(len(self._dense)), self._parents
+        totals = sums[slots, parents], sums[slots, slots]
+        self._raw_squares, self._rounding = rounding_of_slots(
+            moments, sums[parents, parents], *totals
+        )
+        self._require_no_underflow()
+
+    @property
+    def mean_squares(self) -> Floats:
+        """Of each dense column, about zero."""
+        return self._raw_squares[: len(self._moments.origin)] / (self._raw_squares[0] or 1.0)
+
+    def lengths(self, columns: Columns) -> Floats:
+        """The norm of each about zero. Its slots have no rows in common."""
+        size = len(self._dense)
+        own = columns.directions[0, :, :size] == 1
+        moved = np.flatnonzero(self._origins)  # An origin of 1 must not pass for its parent.
+        rows, places = np.nonzero(own[:, moved])
+        own[rows, self._parents[moved[places]]] = False
+        return np.sqrt(own @ self._raw_squares)  # type: ignore[no-any-return]
+
+    def constant(self) -> Columns:
+        return self._columns([_Column(INTERCEPT, None, [0])])
+
+    def terms(self, model: Model, terms: Sequence[Term], after: Sequence[Term] = ()) -> Columns:
+        """The columns of `terms`, coded so that they do not repeat those of `after`."""
+        spans_constant = model.intercept or bool(model.effects)
+        blocks = coded_terms((*after, *terms), spans_constant, self._categorical)
+        own = [block for block in blocks if block.term not in after]
+        choices = [[self._choices(factor, block) for factor in block.factors] for block in own]
+        if (count := sum(math.prod(map(len, each)) for each in choices)) > MAX_TERMS:
+            raise too_many_columns(count)
+        return self._columns(
+            [c for pair in zip(own, choices, strict=True) for c in self._block(*pair)]
+        )
+
+    def regressors(self, model: Model) -> Columns:
+        """The intercept, unless fixed effects absorb it, and the exogenous terms."""
+        columns = self.terms(model, model.terms)
+        return self.constant() + columns if model.intercept and not model.effects else columns
+
+    def design(self, model: Model) -> Columns:
+        """The regressors of a model that is to be solved."""
+        columns = self.regressors(model)
+        if not len(columns) and not model.effects:
+            raise ModelError(f"The model {model} has no terms and no intercept.")
+        return columns
+
+    def factors(self, factors: Iterable[Factor]) -> Columns:
+        return self._columns([_Column(f.name, None, [self._slot(f)]) for f in factors])
+
+    def outcome(self, model: Model) -> Columns:
+        """The response less the offsets."""
+        columns = self.factors((model.response, *model.offsets))
+        signed = columns.directions[0] * np.array([1] + [-1] * len(model.offsets))[:, None]
+        direction = np.zeros((2, 1, signed.shape[1]))
+        direction[0, 0] = signed.sum(axis=0)
+        direction[1, 0, 0] = math.fsum([*signed[:, 0], -direction[0, 0, 0]])
+        rounding = columns.rounding.sum(axis=0, keepdims=True)
+        return Columns(columns.names[:1], (None,), direction, rounding, (0,))
+
+    def _columns(self, columns: Sequence[_Column]) -> Columns:
+        rows = np.array([i for i, column in enumerate(columns) for _ in column.slots], np.int64)
+        slots = np.array([slot for column in columns for slot in column.slots], np.int64)
+        directions = np.zeros((2, len(columns), padded(len(self._dense))))
+        directions[0, rows, self._parents[slots]] = self._origins[slots]
+        directions[0, rows, slots] = 1.0
+        rounding = np.zeros((len(columns), self._rounding.shape[1]))
+        np.hypot.at(rounding, rows, self._rounding[slots])
+        names, terms = tuple(c.name for c in columns), tuple(c.term for c in columns)
+        return Columns(names, terms, directions, rounding, tuple(c.references for c in columns))
+
+    def _choices(self, factor: Factor, block: CodedTerm) -> Sequence[tuple[str, Any]]:
+        """The name of each of a factor's columns, with its level or its inputs."""
+        reduced = factor in block.reduced
+        if factor not in self._categorical:
+            return factor_columns(factor, reduced)
+        levels = self._levels[factor]
+        if not reduced:
+            return [(f"{factor.name}[{level}]", level) for level in levels]
+        reference = reference_level(factor, levels)
+        return [(f"{factor.name}[T.{level}]", level) for level in levels if level != reference]
+
+    def _block(
+        self, block: CodedTerm, choices: Sequence[Sequence[tuple[str, Any]]]
+    ) -> Iterator[_Column]:
+        categories = sorted_factors([f for f in block.factors if f in self._categorical])
+        is_named = any(getattr(factor.transform, "ref", None) is not None for factor in categories)
+        bases = [reference_level(f, self._levels[f]) for f in categories] if is_named else []
+        by_cell: dict[int, dict[tuple[Any, ...], list[int]]] = {}
+        for backwards in product(*reversed(choices)):
+            names, picks = zip(*reversed(backwards), strict=True)
+            picked = dict(zip(block.factors, picks, strict=True))
+            cell = tuple(picked.pop(factor) for factor in categories)
+            dense = self._dense_column(multiply(picked.values()), block.term.name)
+            if categories and dense not in by_cell:
+                by_cell[dense] = self._slots_by_cell(categories, dense, block.term.name)
+            slots = by_cell[dense][cell] if cell else [dense]
+            yield _Column(":".join(names), block.term, slots, sum(map(operator.eq, cell, bases)))
+
+    def _slots_by_cell(
+        self, factors: tuple[Factor, ...], dense: int, name: str
+    ) -> dict[tuple[Any, ...], list[int]]:
+        """From the coarsest grouping that tells these factors' levels apart."""
+        groupings = sorted(enumerate(self._layout.groupings), key=lambda each: len(each[1].factors))
+        for index, grouping in groupings:
+            if set(factors) <= set(grouping.factors) and dense in grouping.columns:
+                slots = self._moments.slots.first_slots[index] + grouping.columns.index(dense)
+                cells = zip(*(self._cells[index][factor] for factor in factors), strict=True)
+                by_cell = defaultdict(list)
+                for cell, slot in zip(cells, slots.tolist(), strict=True):
+                    by_cell[cell].append(slot)
+                return by_cell
+        raise self._not_held(name)
+
+    @cached_property
+    def _cells(self) -> list[dict[Factor, list[Any]]]:
+        """By grouping and factor, the level of each cell."""
+        return [
+            {f: python_levels(v) for f, v in zip(grouping.factors, groups.values, strict=True)}
+            for grouping, groups in zip(
+                self._layout.groupings, self._moments.slots.groups, strict=False
+            )
+        ]
+
+    @cached_property
+    def _levels(self) -> dict[Factor, list[Any]]:
+        return {
+            factor: ordered_levels(factor, set(levels), self._moments.slots.orders_of(factor))
+            for cells in self._cells
+            for factor, levels in cells.items()
+        }
+
+    def _slot(self, factor: Factor) -> int:
+        return self._dense_column(factor_columns(factor, False)[0][1], factor.name)
+
+    def _dense_column(self, inputs: Product, name: str) -> int:
+        if inputs not in self._layout.column_of:
+            raise self._not_held(name)
+        return self._layout.column_of[inputs]
+
+    def _not_held(self, name: str) -> ModelError:
+        return ModelError(f"A state of {self._layout.spec.model} does not hold the term {name}.")
+
+    def _require_no_underflow(self) -> None:
+        moments, count = self._moments, len(self._moments.origin)
+        least, greatest = moments.extent
+        squares = np.where(
+            greatest > least, moments.matrix[0].diagonal()[:count], self._raw_squares[:count]
+        )
+        lost = (squares < SMALLEST_SQUARE) & ((least != 0) | (greatest != 0))
+        if lost.any():
+            column = int(lost.argmax())
+            what = f"Column {self._layout.name(column)!r} is" if column else "The weights are"
+            raise DataError(f"{what} so small that sums of squares underflow. Rescale the data.")
+
+
+def rounding_of_dense(moments: Moments, mean_squares: Floats) -> Floats:
+    """By dense column: its relative and its absolute error, then two shares of its spread.
+
+    The shares give HIDDEN and MOST_HIDDEN, as `kernels.orthogonalize` describes them.
+    """
+    layout, (relative, absolute) = moments.layout, moments.rounding.copy()
+    powers = {
+        each.factor.name for each in layout.inputs if isinstance(each.factor.transform, Powers)
+    }
+    # Powers are formed in double-double, so nothing is hidden in how they differ.
+    may_hide = np.array([powers.isdisjoint(dict(inputs)) for inputs in layout.products])
+    hidden = _HIDDEN * (may_hide & (relative > 0))
+    shares = absolute / np.sqrt(np.where(mean_squares > 0, mean_squares, np.inf))
+    for column, inputs in enumerate(layout.products):
+        if len(inputs) > 1:
+            alone = [layout.column_of[key,] for key in inputs if key[1] == ARGUMENT]
+            if len(set(inputs)) > 1:
+                relative[column] = relative[[column, *alone]].max()
+            relative[column] += shares[alone].sum()
+    return np.stack([relative, absolute, hidden, _HIDDEN * may_hide])
+
+
+def rounding_of_slots(
+    moments: Moments, weights: Floats, totals: Floats, squares: Floats
+) -> tuple[Floats, Floats]:
+    """From each slot's sums about its origin: its sum of squares about zero, and its rounding."""
+    dense, count = moments.slots.table[:, 0], len(moments.origin)
+    origins = moments.origin[dense]
+    raw = np.abs(squares + origins * (2 * totals + origins * weights))
+    centred = squares - totals * (totals / np.where(weights > 0, weights, np.inf))
+    relative, absolute, *shares = rounding_of_dense(moments, raw[:count] / (raw[0] or 1.0))[
+        :, dense
+    ]
+    known = relative * np.sqrt(raw) + absolute * np.sqrt(np.abs(weights))
+    return raw, np.column_stack([known, *(shares * np.sqrt(np.maximum(centred, 0)))])

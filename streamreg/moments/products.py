@@ -1,0 +1,136 @@
+"""Double-double sums of products among slots, about an origin near their means."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamreg.design.batch import NO_CATEGORIES
+from streamreg.errors import DataError
+from streamreg.kernels import accumulate as dense
+from streamreg.kernels.cell_sums import Sparse, accumulate_cells
+from streamreg.kernels.compile import Floats, Integers
+from streamreg.kernels.origins import merge_sums, move_sums, scale_sums
+from streamreg.kernels.refinement import REFINEMENT_VECTORS, add_refined
+from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile
+from streamreg.kernels.workspace import aligned_zeros, padded, workspace
+
+_GROWTH = 8  # of the weight between looks at the origin; it costs at most that factor in error
+
+
+class TooLarge(DataError):
+    """A value is infinite, or its square could overflow."""
+
+
+def dense_slots(columns: int) -> Integers:
+    """The table of slots where there are no categories."""
+    slots = np.zeros((columns, 2), np.int64)
+    slots[:, 0] = np.arange(columns)
+    return slots
+
+
+class Products:
+    def __init__(self, slots: Integers, columns: int, response: int) -> None:
+        """Of the `slots`, the first `columns` are dense, and `response` is one of those."""
+        self.slots = slots
+        self.matrix = aligned_zeros(2, padded(len(slots)), padded(len(slots)))
+        """Only the lower triangle of the first len(slots) rows has meaning."""
+        self.origin = np.zeros(columns)
+        self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
+        self._response, self._expect_ill, self._centred_weight = response, False, 0.0
+
+    def copy(self) -> Products:
+        result = copy.copy(self)
+        result.matrix, result.origin = self.matrix.copy(), self.origin.copy()
+        result.extent = self.extent.copy()
+        return result
+
+    @property
+    def weight(self) -> float:
+        return float(self.matrix[0, 0, 0])
+
+    @property
+    def sums(self) -> dense.Sums:
+        return dense.Sums(self.matrix, self.slots, self.origin, self.extent, self._response)
+
+    def extend(self, slots: Integers) -> None:
+        """Make room for slots that have been appended."""
+        self.slots, room = slots, self.matrix.shape[1]
+        if len(slots) > room:
+            size = padded(len(slots) * 9 // 8)
+            self.matrix, old = aligned_zeros(2, size, size), self.matrix
+            self.matrix[:, :room, :room] = old
+
+    def add(self, view: BatchView, sparse: Sparse) -> None:
+        if len(view.cells):
+            self._anticipate(view)
+        columns, sums = len(self.origin), self.sums
+        tile = workspace.tile(columns)
+        self._add_dense(view, sums, tile, workspace.chunk(columns))
+        if len(self.slots) > columns and view.keep.any():
+            slots = np.empty((len(sparse.entries), TILE_ROWS), np.int64)
+            accumulate_cells(view, sparse, sums, tile, workspace.by_row(columns), slots)
+
+    def _add_dense(self, view: BatchView, sums: dense.Sums, tile: Tile, chunk: dense.Chunk) -> None:
+        outcome, row = dense.accumulate(view, 0, sums, tile, chunk, self._expect_ill)
+        while outcome == dense.REFINABLE:  # A kernel of its own, which few models need compiled.
+            work = aligned_zeros(2, REFINEMENT_VECTORS, len(chunk.factor))
+            refined = add_refined(view, row, sums, tile, chunk, work)
+            row += dense.CHUNK_ROWS * refined
+            outcome, row = dense.accumulate(view, row, sums, tile, chunk, not refined)
+        if outcome == dense.TOO_LARGE:
+            raise TooLarge("A value is so large that sums of squares would overflow.")
+        self._expect_ill = outcome == dense.ILL_CONDITIONED
+
+    def _anticipate(self, view: BatchView) -> None:
+        """Move the origin ahead of a batch that will be summed about it, as the weight grows."""
+        keep, weights, columns = view.keep, view.weights, len(self.origin)
+        coming = weights.sum(where=keep) if len(weights) else np.count_nonzero(keep)
+        if self.matrix[0, 0, 0] + coming <= _GROWTH * self._centred_weight:
+            return
+        ahead = Products(dense_slots(columns), columns, self._response)
+        ahead._expect_ill = True  # The exact path prefers an origin of zero, which is cheaper.
+        ahead.add(view._replace(cells=view.cells[:0]), NO_CATEGORIES)
+        behind = Products(ahead.slots, columns, self._response)
+        behind.matrix[:, :columns, :columns] = self.matrix[:, :columns, :columns]
+        behind.origin[:] = self.origin
+        behind.merge(ahead)
+        self.move(behind.origin)
+        self._centred_weight = behind.matrix[0, 0, 0]
+
+    def merge(self, later: Products, places: Integers | None = None) -> None:
+        """Add `later`, which this uses up. Its slot s is places[s] here, or by default s."""
+        if later.matrix[0, 0, 0] > 0:
+            places = np.arange(len(later.slots)) if places is None else places
+            own, theirs = self.sums[:3], later.sums[:3]
+            merge_sums(*own, *theirs, places, np.empty_like(self.origin))
+        np.minimum(self.extent[0], later.extent[0], out=self.extent[0])
+        np.maximum(self.extent[1], later.extent[1], out=self.extent[1])
+
+    def move(self, origin: Floats) -> None:
+        move_sums(self.matrix, self.slots, self.origin, origin)
+
+    def scale(self, factor: float) -> None:
+        scale_sums(self.matrix, factor)
+
+    def symmetric(self) -> Floats:
+        """The whole matrix, padded with zeros."""
+        size = len(self.slots)
+        result = np.zeros((2, padded(size), padded(size)))
+        for part, stored in zip(result, self.matrix, strict=True):
+            lower = stored[:size, :size]
+            part[:size, :size] = np.where(np.tri(size, dtype=bool), lower, lower.T)
+        return result
+
+    def snapshot(self) -> dict[str, Any]:
+        size = len(self.slots)
+        lower = self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)]
+        return {"sums": lower, "origin": self.origin, "extent": self.extent}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        size = len(self.slots)
+        self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)] = saved["sums"]
+        self.origin, self.extent = saved["origin"], saved["extent"]

@@ -1,1 +1,0 @@
-"""Summary tables, plots and the HTML report."""

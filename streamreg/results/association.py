@@ -1,0 +1,106 @@
+"""How columns vary together: correlations, variance inflation and standardized coefficients."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.errors import unknown_name
+from streamreg.kernels.compile import Floats
+from streamreg.moments.directions import Columns
+from streamreg.moments.geometry import Residuals, product
+from streamreg.results.distributions import ratio, t_pvalue
+from streamreg.results.estimates import Estimates
+from streamreg.results.hypotheses import TestResult
+from streamreg.solve.solution import Problem
+from streamreg.sources.arrays import table_of
+
+_NEARLY_COLLINEAR = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Correlation:
+    """Pearson's r for each pair of columns. `correlation["x", "y"]` is one of them."""
+
+    names: list[str]
+    r: Floats
+    t: Floats
+    p: Floats
+    df: float
+
+    def __getitem__(self, pair: tuple[str, str]) -> float:
+        return float(self.r[self._indices(*pair)])
+
+    def test(self, first: str, second: str, alternative: str = "two-sided") -> TestResult:
+        t = float(self.t[self._indices(first, second)])
+        p = float(t_pvalue(t, self.df, alternative))
+        return TestResult(f"t-test of no correlation between {first} and {second}", t, self.df, p)
+
+    def tidy(self) -> pa.Table:
+        """One row for each pair."""
+        pairs = np.triu_indices(len(self.names), 1)
+        first, second = ([self.names[i] for i in side] for side in pairs)
+        return table_of(
+            first=first, second=second, r=self.r[pairs], t=self.t[pairs], p=self.p[pairs]
+        )
+
+    def _indices(self, *names: str) -> tuple[int, ...]:
+        for name in names:
+            if name not in self.names:
+                raise unknown_name("column", name, self.names)
+        return tuple(map(self.names.index, names))
+
+
+def correlation(problem: Problem) -> Correlation:
+    """Among the numeric factors of a model, the response last."""
+    layout, response = problem.moments.layout, problem.model.response
+    numeric = {each.factor for each in layout.inputs if each.factor.transform is None}
+    factors = [factor for factor in problem.model.factors[1:] if factor in numeric]
+    centred = _centred(problem, problem.catalogue().factors([*factors, response]))
+    sums = product(centred.directions, centred.images)[:, 1:, 1 : len(factors) + 2]
+    norms = np.sqrt(np.where(centred.squares[1:] > 0, centred.squares[1:], np.nan))
+    r = np.clip(sums.sum(axis=0) / norms / norms[:, None], -1, 1)
+    np.fill_diagonal(r, norms / norms)
+    # Fixed effects take the place of the mean, and each of their parameters costs as much.
+    df = problem.df_within - (1 if problem.absorbed else 2)
+    t = ratio(r * np.sqrt(max(df, 0)), np.sqrt(_unexplained(r, sums)))
+    return Correlation([f.name for f in (*factors, response)], r, t, t_pvalue(t, df), df)
+
+
+def _unexplained(r: Floats, sums: Floats) -> Floats:
+    """1 − r². Where that would cancel, it comes from both parts of the sums."""
+    shares = (1 - r) * (1 + r)
+    for i, j in np.argwhere(np.triu(shares < _NEARLY_COLLINEAR, 1)).tolist():
+        xy, xx, yy = (sum(map(Fraction, sums[:, a, b])) for a, b in ((i, j), (i, i), (j, j)))
+        shares[i, j] = shares[j, i] = max(1 - xy * xy / (xx * yy), 0)
+    return shares
+
+
+def variance_inflation(fit: Estimates) -> pa.Table:
+    """By column but the intercept: 1 / (1 − R²) of its regression on the others."""
+    solution, first = fit._solution, int(fit._has_intercept)
+    factors = np.square(solution.transform * _norms(fit, solution.columns)).sum(axis=0)
+    return table_of(term=fit.names[first:], vif=fit._by_term(factors)[first:])
+
+
+def standardized_coefficients(fit: Estimates) -> Floats:
+    """Each coefficient in standard deviations of the response per one of its own column."""
+    problem = fit._problem
+    columns = fit._solution.columns + problem.catalogue().outcome(problem.model)
+    norms = np.sqrt(_centred(problem, columns).squares[1:])
+    return fit._by_term(ratio(fit.coef * norms[:-1], norms[-1]))
+
+
+def _norms(fit: Estimates, columns: Columns) -> Floats:
+    """About the mean, or about zero if the model has no intercept."""
+    problem = fit._problem
+    if problem.model.intercept:
+        return np.sqrt(_centred(problem, columns).squares[1:])
+    return np.sqrt(problem.geometry().residuals(columns.directions, columns.rounding, 0).squares)
+
+
+def _centred(problem: Problem, columns: Columns) -> Residuals:
+    """The constant, then each column less its mean."""
+    both = problem.catalogue().constant() + columns
+    return problem.geometry().residuals(both.directions, both.rounding, 1)

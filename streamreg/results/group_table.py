@@ -1,0 +1,91 @@
+"""The table of one regression a group."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.kernels.compile import Codes, Floats, Integers
+from streamreg.kernels.group_solutions import GroupDesign, GroupSolutions, new_scratch, solve_groups
+from streamreg.kernels.group_sums import OBSERVATIONS
+from streamreg.moments.directions import SMALLEST_SQUARE, ColumnFinder, Columns, rounding_of_dense
+from streamreg.moments.geometry import ARITHMETIC_NOISE
+from streamreg.moments.grouped import GroupMoments
+from streamreg.results.distributions import ratio, t_critical, t_pvalue
+from streamreg.solve.solution import Problem
+from streamreg.sources.arrays import from_numpy, sorted_rows, text_array
+
+# Of those that apply to a row of the table, the last is its status.
+STATUSES = ("ok", "aliased", "too few rows", "no usable rows", "underflow")
+_LEVEL = 0.95
+_PART_WORK = 1 << 20  # in groups times the cube of their columns: about 10 ms
+
+
+def tidy_by_group(sums: GroupMoments, threads: int) -> pa.Table:
+    """A row for each group and term, sorted by group. The figures are those of `Estimates`."""
+    model = sums.pooled.layout.spec.model
+    catalogue = Problem(model, sums.pooled).catalogue()
+    columns = catalogue.design(model) + catalogue.outcome(model)
+    labels = pa.table(sums.groups.values, names=list(sums.groups.names))
+    order, tidy = sorted_rows(labels).astype(np.int32), partial(_tidy, sums, columns, labels)
+    parts = min(len(order) * len(columns) ** 3 // _PART_WORK, len(order))
+    if parts < 2:
+        return tidy(order)
+    with ThreadPoolExecutor(threads) as pool:
+        return pa.concat_tables(pool.map(tidy, np.array_split(order, parts)))
+
+
+def _tidy(sums: GroupMoments, columns: Columns, labels: pa.Table, order: Codes) -> pa.Table:
+    model, solved = sums.pooled.layout.spec.model, _solve(sums, order, columns)
+    nobs = sums.records[order, OBSERVATIONS]
+    kept = (solved.variances > 0) & ~solved.underflow[:, None]
+    rank = kept.sum(axis=1)
+    df: Any = np.where(nobs > rank, nobs - rank, np.nan)
+    sse = np.where(solved.underflow | (nobs == 0), np.nan, solved.sse)
+    sigma, explained = np.sqrt(sse / df), solved.explained[:, model.intercept :].sum(axis=1)
+    r2 = np.where(rank > model.intercept, ratio(explained, explained + sse), 0 * sse)
+    coef = np.where(kept, solved.coef, np.nan)
+    stderr = np.where(kept, sigma[:, None] * np.sqrt(solved.variances), np.nan)
+    t, reach = ratio(coef, stderr), _critical_values(df)[:, None] * stderr
+    status = (~kept).astype(np.int64)
+    for code, applies in enumerate((nobs <= rank, nobs == 0, solved.underflow), start=2):
+        status[applies] = code
+
+    by_term = {"estimate": coef, "stderr": stderr, "t": t, "p": t_pvalue(t, df[:, None])}
+    by_term |= {"ci_low": coef - reach, "ci_high": coef + reach}
+    by_group = {"nobs": nobs.astype(np.int64), "r2": r2, "sigma": sigma}
+    terms = len(columns) - 1
+    results = {
+        "term": _texts(columns.names, np.tile(np.arange(terms), len(order))),
+        **{name: from_numpy(values.ravel()) for name, values in by_term.items()},
+        **{name: from_numpy(values.repeat(terms)) for name, values in by_group.items()},
+        "status": _texts(STATUSES, status.ravel()),
+    }
+    names = [f"by_{name}" if name in results else name for name in labels.column_names]
+    keys = labels.take(from_numpy(order.repeat(terms))).columns
+    return pa.table([*keys, *results.values()], names=[*names, *results])
+
+
+def _solve(sums: GroupMoments, order: Codes, columns: Columns) -> GroupSolutions:
+    directions = columns.directions[0, :, : sums.columns].copy()
+    # Each group puts back its own origin, in place of the pooled one.
+    directions[sums.pooled.layout.spec.model.intercept :, 0] = 0.0
+    rounding = rounding_of_dense(sums.pooled, ColumnFinder(sums.pooled).mean_squares)
+    design = GroupDesign(directions, rounding, ARITHMETIC_NOISE, SMALLEST_SQUARE)
+    coef, variances, explained = np.zeros((3, len(order), len(columns) - 1))
+    out = GroupSolutions(
+        coef, variances, explained, np.zeros(len(order)), np.zeros(len(order), bool)
+    )
+    solve_groups(sums.records, order, design, new_scratch(len(columns), sums.columns), out)
+    return out
+
+
+def _critical_values(df: Floats) -> Floats:
+    distinct, places = np.unique(df, return_inverse=True)
+    return np.array([t_critical(_LEVEL, each) for each in distinct])[places]
+
+
+def _texts(choices: tuple[str, ...], picks: Integers) -> pa.Array:
+    return text_array(choices).take(from_numpy(picks))

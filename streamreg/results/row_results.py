@@ -1,0 +1,124 @@
+"""The columns that `residuals` and `predict` offer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.covariance.base import square_root
+from streamreg.errors import ModelError
+from streamreg.kernels.compile import Floats, Mask
+from streamreg.results.distributions import t_critical
+from streamreg.results.estimates import Estimates
+from streamreg.solve.row_model import QuadraticForm, RowBlock
+
+RowResult = Callable[[RowBlock], Floats | Mask]
+
+_INVOLVED = 1e-10  # of the variance
+
+
+def fitted(block: RowBlock) -> Floats:
+    return block.fitted
+
+
+def residual(block: RowBlock) -> Floats:
+    return block.residual
+
+
+def standardized(block: RowBlock) -> Floats:
+    return block.standardized
+
+
+def leverage(block: RowBlock) -> Floats:
+    return block.leverage
+
+
+def studentized(block: RowBlock) -> Floats:
+    return block.standardized / np.sqrt(_room(block))
+
+
+def studentized_external(block: RowBlock) -> Floats:
+    internal, df = studentized(block), block.model.df_resid
+    others = np.maximum(df - internal**2, 0)  # 0, but for rounding, if the other rows fit exactly
+    return internal * np.sqrt((df - 1 if df > 1 else np.nan) / others)
+
+
+def cooks_distance(block: RowBlock) -> Floats:
+    return block.standardized**2 * block.leverage / (_room(block) ** 2 * block.model.rank)
+
+
+def dffits(block: RowBlock) -> Floats:
+    return studentized_external(block) * np.sqrt(block.leverage / _room(block))
+
+
+def _room(block: RowBlock) -> Floats:
+    """1 − h, or NaN for a row that the fit must pass through."""
+    room = 1 - block.leverage
+    room[room == 0] = np.nan
+    return room
+
+
+DEFAULT_RESIDUALS = ("fitted", "residual", "standardized")
+INFLUENCE = (studentized, studentized_external, cooks_distance, dffits)
+"""These have a meaning only for rows that were fitted."""
+RESIDUALS: Mapping[str, RowResult] = {
+    result.__name__: result for result in (fitted, residual, standardized, leverage, *INFLUENCE)
+}
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One end of an interval around the fitted value."""
+
+    variance: QuadraticForm
+    """Of the fitted value, in units of σ²."""
+    noise: float
+    """1 if the interval is for a new observation of weight 1, and 0 if it is for the mean."""
+    reach: float
+    unknown: QuadraticForm | None = None
+    """The part of the fitted value that rests on rows whose variance cannot be estimated."""
+
+    def __call__(self, block: RowBlock) -> Floats:
+        variance = block.quadratic(self.variance)
+        if self.unknown is not None:
+            variance[block.quadratic(self.unknown) > _INVOLVED * variance] = np.nan
+        return block.fitted + self.reach * np.sqrt(variance + self.noise)
+
+
+def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, RowResult]:
+    if interval not in ("confidence", "prediction"):
+        raise ModelError(f"interval must be 'confidence' or 'prediction', not {interval!r}.")
+    solution, sandwich = fit._solution, fit._sandwich
+    basis = solution.basis[0] / solution.norms[:, None]
+
+    def form(matrix: Floats | None) -> QuadraticForm:
+        factor = basis if matrix is None else square_root(matrix) @ basis
+        return QuadraticForm.of(factor, solution.problem.moments)
+
+    variance, unknown = (
+        form(sandwich.meat),
+        None if sandwich.unknown is None else form(sandwich.unknown),
+    )
+    noise, reach = float(interval == "prediction"), t_critical(level, fit.df_tests) * fit.sigma
+    return {
+        "lower": Bound(variance, noise, -reach, unknown),
+        "upper": Bound(variance, noise, reach, unknown),
+    }
+
+
+class Extrapolation:
+    """Whether any numeric predictor of a row is outside the range that was fitted."""
+
+    def __init__(self, fit: Estimates) -> None:
+        moments, model = fit._problem.moments, fit._problem.model
+        layout = moments.layout
+        factors = {f for term in (*model.terms, *model.endogenous) for f in term.factors}
+        self._columns = sorted(map(layout.column_of_factor, factors - layout.spec.categorical))
+        extent = moments.extent[:, self._columns]
+        # The extent leaves out the low parts of wide integers and decimals.
+        slack = np.spacing(np.abs(extent)) * [[-1], [1]] / 2
+        self._least, self._greatest = ((extent - moments.origin[self._columns]) + slack)[:, :, None]
+
+    def __call__(self, block: RowBlock) -> Mask:
+        values = block.dense()[self._columns]
+        return np.any((values < self._least) | (values > self._greatest), axis=0)  # type: ignore[no-any-return]

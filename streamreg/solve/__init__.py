@@ -1,0 +1,1 @@
+"""From sums to a solution, and a solution applied to rows."""

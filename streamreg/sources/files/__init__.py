@@ -1,0 +1,1 @@
+"""Finding the files of a data set, and reading them as one source."""

@@ -1,0 +1,74 @@
+"""The files that some data consists of, as a state needs to know them."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+from typing import NamedTuple
+
+from streamreg.sources.base import Source
+from streamreg.sources.files.datafile import DataFile, is_uri
+
+_REMOTE_LOOKUPS = 16
+
+
+class Listing(NamedTuple):
+    """How the files were found. Paths are spelled as `DataFile.path` is."""
+
+    folders: frozenset[str] = frozenset()
+    """Those that were searched."""
+    named: frozenset[str] = frozenset()
+    """The files that the user named one by one."""
+    withdrawn: frozenset[str] = frozenset()
+    """Files that are there, but that their writer says are not part of the data."""
+
+
+class FileSet(ABC):
+    def __init__(self, files: Iterable[DataFile], listing: Listing) -> None:
+        self.files: Sequence[DataFile] = tuple(files)
+        self.listing = listing
+        self._stores = {
+            "/".join(file.path.split("/")[:3]) + "/": file.store
+            for file in self.files
+            if file.store
+        }
+
+    @abstractmethod
+    def only(self, files: Iterable[DataFile]) -> Source:
+        """The rows of some of the files, read in the same way."""
+
+    def exists(self, path: str) -> bool:
+        """Whether a `DataFile.path` still exists.
+
+        A URI is only ever put to a store that these files are in, since its endpoint and keys are
+        not part of the path. One that belongs elsewhere is taken to exist.
+        """
+        if not is_uri(path):
+            return os.path.exists(path)
+        store = next((store for root, store in self._stores.items() if path.startswith(root)), None)
+        return store is None or store.stamp(path) is not None
+
+    def has_lost(self, path: str) -> bool:
+        """Whether a file that is not among these has left the data, and not just been left out."""
+        return path in self.listing.withdrawn or not self.exists(path)
+
+    def require_unchanged(self) -> None:
+        require_unchanged(self.files)
+
+
+def require_unchanged(files: Sequence[DataFile]) -> None:
+    if len(files) > 1 and any(file.store for file in files):
+        with ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
+            list(pool.map(DataFile.require_unchanged, files))
+    else:
+        for file in files:
+            file.require_unchanged()
+
+
+def common_folder(files: Iterable[DataFile]) -> str:
+    folders = (file.path.split("/")[:-1] for file in files)
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return "/".join(names[0] for names in shared)

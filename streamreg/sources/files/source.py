@@ -1,0 +1,313 @@
+"""A data set of files in one format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.errors import UnknownNameError
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
+from streamreg.sources.columns import Selection, first_typed, loose, model_schema, select_from
+from streamreg.sources.files.datafile import DataFile, Keys, reading
+from streamreg.sources.files.file_set import FileSet, Listing, require_unchanged
+from streamreg.sources.files.hive import HiveKeys
+from streamreg.sources.sizes import batch_rows, bundles
+
+SMALL_FILE_BYTES = 2 << 20
+_BUNDLE_BYTES = 8 << 20
+_BUNDLE_FILES = 32
+
+
+@dataclass(frozen=True)
+class Projection:
+    """How one file supplies the requested columns."""
+
+    selection: Selection
+    keys: Mapping[str, pa.Array]
+    """The value of each column that comes from the file's folders."""
+
+    @property
+    def roots(self) -> list[str]:
+        """The top-level columns to read from the file."""
+        return [name for name in self.selection.roots if name not in self.keys]
+
+    @property
+    def stored(self) -> list[str]:
+        """The same, with only the needed fields of structs."""
+        return [name for name in self.selection.stored if name not in self.keys]
+
+    def for_batches_like(self, data: pa.RecordBatch) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+        """`apply`, unless that would change nothing."""
+        is_ready = data.schema.names == self.selection.names == self.selection.roots
+        return (lambda data: data) if is_ready else self.apply
+
+    def apply(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        for name, value in self.keys.items():
+            value = value.dictionary_encode() if value.type == pa.string() else value
+            data = data.append_column(name, pa.repeat(value[0], data.num_rows))
+        return self.selection.apply(data)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A request, put to files that lie in folders with these keys."""
+
+    request: Request
+    keys: HiveKeys
+
+    def projection(self, file: DataFile, stored: pa.Schema) -> Projection:
+        schema = self.keys.added_to(stored, file)
+        selection = select_from(self.request.columns, schema, file.path)
+        return Projection(selection, self.keys.values(file, {*selection.roots} - {*stored.names}))
+
+
+@dataclass(frozen=True)
+class LaterPosition(Position):
+    """A position after rows that are counted only if it is asked for."""
+
+    earlier: Callable[[], int]
+
+    def row(self, index: int) -> int:
+        return self.earlier() + super().row(index)
+
+
+class Format(ABC):
+    """A way to read files. It pickles."""
+
+    def settled(self, files: Sequence[DataFile], named: Mapping[str, Use]) -> Format:
+        """This format, with whatever it must decide once for all of `files`."""
+        return self
+
+    def settings(self) -> str:
+        """The options that change what is read."""
+        return ""
+
+    @abstractmethod
+    def schema(self, file: DataFile, named: Mapping[str, Use]) -> pa.Schema:
+        """All the columns of the file, under its own names."""
+
+    @abstractmethod
+    def partitions(self, file: DataFile, scan: Scan) -> Iterator[Partition]: ...
+
+    def batches(
+        self, files: Sequence[DataFile], scan: Scan, spare_cores: bool
+    ) -> Iterator[ArrowBatch]:
+        """The rows of small files, which one worker reads whole."""
+        for file in files:
+            with reading(file.path):
+                for partition in self.partitions(file.fetched(), scan):
+                    yield from partition.batches(spare_cores)
+
+
+class FileSource(FileSet, Source):
+    """Files as they were when listed: a pass fails if one of them has changed."""
+
+    def __init__(
+        self,
+        files: Iterable[DataFile],
+        file_format: Format,
+        keys: HiveKeys,
+        listing: Listing | None = None,
+    ) -> None:
+        super().__init__(files, listing or Listing())
+        self.size = sum(file.size for file in self.files)
+        self.pickles = None if any(file.store for file in self.files) else "paths"
+        self._format = file_format
+        self._keys = keys
+
+    def only(self, files: Iterable[DataFile]) -> FileSource:
+        subset = FileSource(files, self._format, self._keys)
+        subset._stores = self._stores
+        return subset
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Results hold their source. Only partitions, which go to workers, take credentials along.
+        files = [replace(f, store=f.store.without_secrets()) if f.store else f for f in self.files]
+        return FileSource, (files, self._format, self._keys, self.listing)
+
+    def file_set(self) -> FileSet:
+        return self
+
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
+    def identity(self) -> list[object]:
+        """JSON that is the same only for the same files, unchanged and read in the same way."""
+        return [self._format.settings(), [(f.path, f.size, f.mtime_ns) for f in self.files]]
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        return first_typed(self.schemas(named), named)
+
+    def schemas(self, named: Mapping[str, Use]) -> Iterator[pa.Schema]:
+        """What `schema` would be for each file alone.
+
+        A filter may rule out a `key=value` folder, so one that lacks a column is left to the pass.
+        """
+        lacking: dict[Keys, UnknownNameError] = {}
+        files, found = (file for file in self.files if file.keys not in lacking), False
+        file_format = self._format.settled(self.files, named)
+        for file, stored in _stored_schemas(files, file_format, named):
+            try:
+                yield model_schema(self._keys.added_to(stored, file), named, file.path)
+                found = True
+            except UnknownNameError as error:
+                if not file.keys:
+                    raise
+                lacking[file.keys] = error
+        if lacking and not found:
+            raise next(iter(lacking.values()))
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        self.require_unchanged()
+        return self._partitions(request)
+
+    def _partitions(self, request: Request) -> Iterator[Partition]:
+        file_format = self._format.settled(self.files, request.columns)
+        scan = Scan(request, self._keys)
+        files = self._matching_files(file_format, scan)
+        for small, run in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
+            if small:
+                for bundle in bundles(run, share_of_bundle):
+                    yield _Watched(_SmallFiles(bundle, file_format, scan), bundle)
+            else:
+                for file in run:
+                    with _watching([file]), reading(file.path):
+                        for partition in file_format.partitions(file, scan):
+                            yield _Watched(partition, [file])
+
+    def _matching_files(self, file_format: Format, scan: Scan) -> Iterable[DataFile]:
+        """The files that the filter does not rule out by their folders alone."""
+        request, may_match = scan.request, scan.request.may_match
+        if may_match is None or not self._keys.fields:
+            return self.files
+        first = next(_stored_schemas(self.files, file_format, request.columns), None)
+        if first is None:
+            return ()
+        # The first file may be one that is ruled out, and lack the other columns.
+        known = set(map(loose, self._keys.added_to(first[1], first[0]).names))
+        columns = {n: request.columns[n] for n in request.filter_columns if loose(n) in known}
+        projection = Scan(Request(columns), self._keys).projection(*first)
+        names = {
+            stored: name
+            for name, stored in zip(columns, projection.selection.stored, strict=True)
+            if stored in projection.keys
+        }
+
+        def matches(file: DataFile) -> bool:
+            values = self._keys.values(file, names).items()
+            bounds = {names[key]: (v[0].as_py(),) * 2 for key, v in values if not v.null_count}
+            return not bounds or may_match(bounds)
+
+        return filter(matches, self.files)
+
+
+def _stored_schemas(
+    files: Iterable[DataFile], file_format: Format, named: Mapping[str, Use]
+) -> Iterator[tuple[DataFile, pa.Schema]]:
+    for file in files:
+        with reading(file.path):
+            stored = file_format.schema(file, named)
+        if stored.names:  # Some writers give an empty file no columns either.
+            yield file, stored
+
+
+@contextmanager
+def _watching(files: Sequence[DataFile]) -> Iterator[None]:
+    """Fail if the files changed while they were read, which also explains any other failure."""
+    try:
+        yield
+    except Exception:
+        require_unchanged(files)
+        raise
+    require_unchanged(files)
+
+
+class _Watched(Partition):
+    def __init__(self, partition: Partition, files: Sequence[DataFile]) -> None:
+        self._partition, self._files, self.size = partition, files, partition.size
+
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
+        with _watching(self._files):
+            yield from self._partition.batches(spare_cores)
+
+    def shares(self) -> Iterable[Partition]:
+        return [_Watched(share, self._files) for share in self._partition.shares()]
+
+
+class _SmallFiles(Partition):
+    """Whole files, which only the worker opens."""
+
+    def __init__(self, files: list[DataFile], file_format: Format, scan: Scan) -> None:
+        self._files = files
+        self._format = file_format
+        self._scan = scan
+        self.size = sum(file.size for file in files)
+
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
+        return joined(self._format.batches(self._files, self._scan, spare_cores))
+
+
+def share_of_bundle(file: DataFile) -> float:
+    return max(file.size / _BUNDLE_BYTES, 1 / _BUNDLE_FILES)
+
+
+@dataclass(frozen=True)
+class _Joined(Position):
+    """Its `file` is the first of several, all of which have the same types."""
+
+    starts: Sequence[Position]
+    offsets: Sequence[int]
+
+    def row(self, index: int) -> int:
+        part = bisect_right(self.offsets, index) - 1
+        return self.starts[part].row(index - self.offsets[part])
+
+    def file_of(self, index: int) -> str | None:
+        return self.starts[bisect_right(self.offsets, index) - 1].file
+
+
+def joined(batches: Iterable[ArrowBatch]) -> Iterator[ArrowBatch]:
+    """The same rows, with neighbours of one schema in one batch as far as it has room."""
+    run: list[ArrowBatch] = []
+    schema, room = None, 0
+    for batch in batches:
+        data = batch.data
+        if data.num_rows > room or data.schema != schema or _declares_others(run, data):
+            yield from _join(run)
+            run, schema = [], data.schema
+            room = batch_rows(len(schema)) if _may_join(schema) else 0
+        run.append(batch)
+        room -= data.num_rows
+    yield from _join(run)
+
+
+def _declares_others(run: list[ArrowBatch], data: pa.RecordBatch) -> bool:
+    """Joining pandas categoricals with other levels would make up an order for them."""
+    if not run or b'"categorical"' not in (data.schema.metadata or {}).get(b"pandas", b""):
+        return False
+    pairs = zip(run[0].data.columns, data.columns, strict=True)
+    return any(pa.types.is_dictionary(a.type) and a.dictionary != b.dictionary for a, b in pairs)
+
+
+def _may_join(schema: pa.Schema) -> bool:
+    """Joined dictionaries could lose their order, or outgrow narrow indices."""
+    dictionaries = filter(pa.types.is_dictionary, schema.types)
+    return not any(kind.ordered or kind.index_type != pa.int32() for kind in dictionaries)
+
+
+def _join(run: list[ArrowBatch]) -> list[ArrowBatch]:
+    if len(run) < 2:
+        return run
+    parts, starts = [batch.data for batch in run], [batch.start for batch in run]
+    offsets = list(accumulate((part.num_rows for part in parts[:-1]), initial=0))
+    try:
+        return [ArrowBatch(pa.concat_batches(parts), _Joined(starts[0].file, 0, starts, offsets))]
+    except pa.ArrowException:  # Such as dictionaries that hold a null.
+        return run

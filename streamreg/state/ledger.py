@@ -1,0 +1,157 @@
+"""Which files a state has counted, so that none counts twice and none is mistaken for another."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import xxhash
+
+from streamreg.errors import StateError
+from streamreg.sources import DataFile
+from streamreg.sources.files.datafile import Keys, is_uri, reading
+from streamreg.sources.files.digests import digest_of
+
+
+class Stamp(NamedTuple):
+    """While it holds, the bytes need no check. A URI has 0 for the last two."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int = 0
+    inode: int = 0
+
+    @classmethod
+    def of(cls, file: DataFile) -> Stamp:
+        if is_uri(file.path):
+            return cls(file.size, file.mtime_ns)
+        with reading(file.path):
+            status = os.stat(file.path)
+        return cls(file.size, file.mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class Record(NamedTuple):
+    path: str
+    machine: str
+    """A hash of the name of the host whose path this is; empty for a URI."""
+    stamp: Stamp
+    digest: str
+    keys: Keys
+    deleted: bool = False
+    """Whether the user has said that it has gone for good."""
+
+    @classmethod
+    def of(cls, file: DataFile, stamp: Stamp, digest: str) -> Record:
+        machine = "" if is_uri(file.path) else xxhash.xxh32_hexdigest(platform.node().encode())
+        return cls(file.path, machine, stamp, digest, file.keys)
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Record:
+        keys = tuple((key, value) for key, value in saved["keys"])
+        stamp, deleted = Stamp(*saved["stamp"]), saved.get("deleted", False)
+        return cls(saved["path"], saved["machine"], stamp, saved["digest"], keys, deleted)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def likenesses(self) -> tuple[tuple[Any, ...], ...]:
+        """What it shares, one or another, with itself after a move."""
+        _, time, _, inode = self.stamp
+        content = self.digest, self.keys
+        marks = (*content, self.name), (*content, time)
+        return (*marks, (self.digest, inode, time)) if inode else marks
+
+    def is_apart_from(self, lookalike: Record, exists: Callable[[str], bool]) -> bool:
+        """Whether this is still in its place, as another file than the lookalike."""
+        if is_uri(self.path):
+            return self.path != lookalike.path and exists(self.path)
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return False
+        with suppress(OSError):
+            if self.keys == lookalike.keys and os.path.samefile(self.path, lookalike.path):
+                return False
+        found = DataFile(self.path, status.st_size, status.st_mtime_ns)
+        return found.size == self.stamp.size and (
+            found.mtime_ns == self.stamp.mtime_ns or digest_of(found) == self.digest
+        )
+
+
+_Index = Mapping[Any, tuple[Record, ...]]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    # Indexes of halving sizes, so that adding ledgers one by one never copies all of them.
+    _levels: tuple[_Index, ...] = ()
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> Ledger:
+        index: dict[Any, list[Record]] = {}
+        for record in records:
+            for key in (record.path, *record.likenesses):
+                index.setdefault(key, []).append(record)
+        return cls(({key: tuple(found) for key, found in index.items()},) if index else ())
+
+    def __iter__(self) -> Iterator[Record]:
+        for level in self._levels:
+            for key, found in level.items():
+                if isinstance(key, str):
+                    yield from found
+
+    def __add__(self, other: Ledger) -> Ledger:
+        """Both ledgers, which must not share a file."""
+        if not (self._levels and other._levels):
+            return self if self._levels else other
+        smaller, larger = sorted((self, other), key=lambda ledger: len(ledger._levels[0]))
+        for record in smaller:
+            twins = [r for r in larger.at(record.path) if r.machine == record.machine]
+            twins += [r for r in larger.lookalikes(record) if not _coexist(r, record)]
+            if twins:
+                also = "" if twins[0].path == record.path else f" (once as {twins[0].path})"
+                raise StateError(
+                    f"Both states have counted {record.path}{also}, so a merge would count its "
+                    "rows twice. Build each state from files of its own."
+                )
+        return self._joined(other)
+
+    def revised(self, changes: Mapping[Record, Record], new: Iterable[Record]) -> Ledger:
+        updated = Ledger.of(changes.get(record, record) for record in self) if changes else self
+        return updated._joined(Ledger.of(new))
+
+    def at(self, path: str) -> list[Record]:
+        return self._find(path)
+
+    def _find(self, key: Any) -> list[Record]:
+        return [record for level in self._levels for record in level.get(key, ())]
+
+    def lookalikes(self, record: Record) -> list[Record]:
+        return [other for key in record.likenesses for other in self._find(key)]
+
+    def _joined(self, other: Ledger) -> Ledger:
+        levels: list[_Index] = []
+        for level in sorted((*self._levels, *other._levels), key=len, reverse=True):
+            while levels and len(levels[-1]) < 2 * len(level):
+                larger = levels.pop()
+                level = {**larger, **{key: larger.get(key, ()) + level[key] for key in level}}
+            levels.append(level)
+        return Ledger(tuple(levels))
+
+    def snapshot(self) -> list[dict[str, Any]]:
+        return [record._asdict() for record in sorted(self)]
+
+    @classmethod
+    def restored(cls, saved: Sequence[Mapping[str, Any]]) -> Ledger:
+        return cls.of(map(Record.restored, saved))
+
+
+def _coexist(first: Record, second: Record) -> bool:
+    """Whether lookalikes are two files now. A URI is not asked, and is taken to hold its own."""
+    return first.is_apart_from(second, bool) and second.is_apart_from(first, bool)

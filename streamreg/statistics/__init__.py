@@ -1,1 +1,0 @@
-"""States that are updated from batches and merged, and their files."""

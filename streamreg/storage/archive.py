@@ -1,0 +1,110 @@
+"""The container of saved states and checkpoints, which docs/state-format.md describes.
+
+It holds a tree of JSON values, NumPy arrays and Arrow arrays. Nothing in it is ever run.
+"""
+
+import hashlib
+import json
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.errors import StateError
+from streamreg.storage.atomic import PathLike, local_path, replacing
+
+FORMAT_VERSION = 2
+_MAGIC = b"streamreg state\n"
+_PREFIX = struct.Struct("<IQ")  # the version, and the length of the header
+_DIGEST_BYTES = 32
+_DTYPES = {"f": "<f8", "i": "<i8"}
+
+
+def write_archive(path: PathLike, kind: str, tree: Mapping[str, Any]) -> None:
+    blobs: list[memoryview] = []
+
+    def reference(value: Any) -> dict[str, Any]:
+        if isinstance(value, np.ndarray):
+            dtype = _DTYPES[value.dtype.kind]
+            blobs.append(np.ascontiguousarray(value, dtype).reshape(-1).view(np.uint8).data)
+            return {"$blob": len(blobs) - 1, "dtype": dtype, "shape": value.shape}
+        batch = pa.RecordBatch.from_arrays([value], names=["values"])
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        blobs.append(memoryview(sink.getvalue()))
+        return {"$blob": len(blobs) - 1, "dtype": "arrow"}
+
+    content = json.loads(json.dumps(tree, default=reference))
+    sizes = [blob.nbytes for blob in blobs]
+    header = json.dumps({"kind": kind, "blobs": sizes, "content": content}).encode()
+    start = _MAGIC + _PREFIX.pack(FORMAT_VERSION, len(header)) + header
+    digest = hashlib.sha256()
+    with replacing(path, durable=True) as staged, staged.open("xb") as file:
+        for part in (memoryview(start), *blobs):
+            digest.update(part)
+            file.write(part)
+        file.write(digest.digest())
+
+
+def read_archive(path: PathLike) -> tuple[str, dict[str, Any]]:
+    """The kind of state in a file, and its tree."""
+    try:
+        with local_path(path).open("rb") as file:
+            if file.read(len(_MAGIC)) != _MAGIC:
+                raise StateError(f"{path} is not a streamreg state.")
+            data = memoryview(file.read())
+    except OSError as error:
+        raise StateError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if len(data) >= _PREFIX.size:
+        version, _ = _PREFIX.unpack_from(data)
+        if version > FORMAT_VERSION:
+            raise StateError(
+                f"{path} has format version {version}, and this streamreg reads up to "
+                f"{FORMAT_VERSION}. Upgrade streamreg to open it, unless the file is damaged."
+            )
+    digest = hashlib.sha256(_MAGIC)
+    digest.update(data[:-_DIGEST_BYTES])
+    if digest.digest() != data[-_DIGEST_BYTES:]:
+        raise StateError(f"{path} is damaged or cut short: its checksum does not match.")
+    with interpreting(path):
+        return _parsed(data)
+
+
+@contextmanager
+def interpreting(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file with a valid checksum is the file's fault."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, ValueError) else repr(error)
+        raise StateError(f"{path} is not a state as streamreg writes them: {cause}") from error
+
+
+def _parsed(data: memoryview) -> tuple[str, dict[str, Any]]:
+    _, length = _PREFIX.unpack_from(data)
+    header = json.loads(bytes(data[_PREFIX.size : _PREFIX.size + length]))
+    ends = np.cumsum([_PREFIX.size + length, *header["blobs"]])
+
+    def resolve(node: Any) -> Any:
+        if isinstance(node, list):
+            return [resolve(each) for each in node]
+        if not isinstance(node, dict):
+            return node
+        if not isinstance(index := node.get("$blob"), int):
+            return {key: resolve(each) for key, each in node.items()}
+        blob = data[ends[index] : ends[index + 1]]
+        if node["dtype"] == "arrow":
+            array = pa.ipc.open_stream(bytes(blob)).read_next_batch().column(0)
+            array.validate(full=True)
+            return array
+        if node["dtype"] not in _DTYPES.values():
+            raise ValueError(f"it has an array of type {node['dtype']!r}.")
+        return np.frombuffer(blob, node["dtype"]).reshape(node["shape"]).astype(node["dtype"][1:])
+
+    return header["kind"], resolve(header["content"])

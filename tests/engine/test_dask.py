@@ -1,0 +1,172 @@
+"""A cluster of two worker processes on loopback."""
+
+import json
+import os
+import socket
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import streamreg as sr
+from streamreg.cli import main
+from streamreg.errors import DataError, ModelError
+from streamreg.sources.files.source import _SmallFiles
+from tests.support.common import FORMULA, assert_agrees, assert_same_bits, expected, frame, write
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def default_client(client):
+    with Client(client.scheduler.address) as default:
+        yield default
+
+
+def forbid(monkeypatch, name):
+    """In this process only: the workers have their own copy."""
+    monkeypatch.setattr(name, lambda *_: pytest.fail("rows were read outside the workers"))
+
+
+@pytest.mark.parametrize(
+    "vcov", ["classical", "HC3", sr.Cluster("firm", "g"), sr.NeweyWest(lags=50)], ids=str
+)
+def test_every_pass_runs_on_the_workers(client, folder, vcov, monkeypatch):
+    formula = "y ~ scale(z) + bs(x, df=4) + C(g)"
+    here = sr.ols(formula, folder, vcov=vcov)
+    residuals = here.residuals()["residual"]
+    forbid(monkeypatch, "streamreg.sources.files.source._SmallFiles.batches")
+    there = sr.ols(formula, folder, vcov=vcov, executor=client)
+    assert_allclose(there.coef, here.coef, rtol=1e-12)
+    assert_allclose(there.vcov, here.vcov, rtol=1e-9)
+    assert_allclose(there.residuals()["residual"], residuals, atol=1e-12)
+
+
+def test_an_update_reads_nothing_but_footers_here(client, folder, rows, monkeypatch):
+    forbid(monkeypatch, "streamreg.sources.files.source._SmallFiles.batches")
+    forbid(monkeypatch, "streamreg.sources.files.digests._Files.batches")
+    state = sr.Accumulator(FORMULA).update(folder, executor=client)
+    assert_agrees(state.update(folder, executor=client).finalize(), expected(rows))
+
+
+def test_a_tree_of_several_levels_keeps_the_order_of_rows(client, folder, rows, monkeypatch):
+    monkeypatch.setattr("streamreg.engine.dask._FAN_IN", 2)
+    monkeypatch.setattr("streamreg.engine.dask._TASKS_PER_THREAD", 1)
+    fit = sr.ols(FORMULA, folder, vcov=sr.NeweyWest(lags=3, small_sample=False), executor=client)
+    assert_agrees(fit, expected(rows, cov_type="HAC", cov_kwds={"maxlags": 3}))
+
+
+def test_workers_write_part_files(client, folder, rows, tmp_path, monkeypatch):
+    forbid(monkeypatch, "streamreg.results.writing._write")
+    sr.ols(FORMULA, folder, executor=client).residuals(keep="x").write(tmp_path / "out")
+    assert sorted(os.listdir(tmp_path / "out")) == [f"part-{i:05}.parquet" for i in range(11)]
+    written = pq.read_table(tmp_path / "out")
+    assert written["x"].to_pylist() == list(rows.x)
+    assert_allclose(written["residual"], expected(rows).resid, atol=1e-12)
+
+
+def test_data_in_memory_and_checkpoints(client, folder, rows, tmp_path):
+    assert_agrees(sr.ols(FORMULA, rows, executor=client), expected(rows))
+    fit = sr.ols(FORMULA, folder, executor=client, checkpoint=tmp_path / "progress")
+    assert_same_bits(fit, sr.ols(FORMULA, folder))
+
+
+def test_errors_come_back_as_they_are(client, folder, tmp_path):
+    bad = write(tmp_path / "bad.parquet", frame().assign(x=np.inf))
+    with pytest.raises(DataError, match=r"infinite in row 1 of .*bad.parquet"):
+        sr.ols(FORMULA, [folder, bad], executor=client)
+    with pytest.raises(DataError, match="No usable rows"):
+        sr.ols(FORMULA, frame(rows=0), executor=client)
+    with Client(client.scheduler.address, set_as_default=False) as brief:
+        fit = sr.ols(FORMULA, folder, executor=brief)
+    with pytest.raises(ModelError, match="client is closed"):
+        fit.residuals().to_arrow()
+
+
+def test_a_frame_without_a_cluster(rows):
+    fit = sr.ols(FORMULA, dd.from_pandas(rows, npartitions=3), vcov="HC1")
+    assert_agrees(fit, expected(rows, cov_type="HC1"))
+
+
+def test_a_frame_stays_on_the_workers(client, rows, monkeypatch):
+    forbid(monkeypatch, "streamreg.sources.dask_frames.DaskPartition.batches")
+    fit = sr.ols(FORMULA, dd.from_pandas(rows, npartitions=3), vcov="HC1", executor=client)
+    assert_agrees(fit, expected(rows, cov_type="HC1"))
+    assert_allclose(fit.residuals()["residual"], expected(rows).resid, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda frame: frame[frame.x < 100].assign(z=frame.z * 1),
+        lambda frame: frame.persist(),
+        lambda frame: frame.shuffle("firm"),
+        lambda frame: frame.set_index("firm"),
+    ],
+    ids=["lazy", "persisted", "shuffled", "indexed"],
+)
+def test_a_frame_uses_the_default_client(default_client, rows, prepare, monkeypatch):
+    forbid(monkeypatch, "streamreg.sources.dask_frames.DaskPartition.batches")
+    fit = sr.ols(FORMULA, prepare(dd.from_pandas(rows, npartitions=4)), vcov="HC1")
+    assert_agrees(fit, expected(rows, cov_type="HC1"))
+
+
+def test_the_command_line(client, folder, rows, tmp_path, capsys, monkeypatch):
+    forbid(monkeypatch, "streamreg.sources.files.source._SmallFiles.batches")
+    state, out, there = tmp_path / "model.state", tmp_path / "out", client.scheduler.address
+    for command in (
+        ["fit", FORMULA, folder, "--json", "--residuals", out, "--save", state],
+        ["update", state, folder],
+        ["predict", state, folder, "-o", out],
+    ):
+        assert main([*map(str, command), "--scheduler", there]) == 0
+    assert json.loads(capsys.readouterr().out)["sse"] == pytest.approx(expected(rows).ssr)
+    assert_allclose(pq.read_table(out)["fitted"], expected(rows).fittedvalues, atol=1e-12)
+
+
+def test_a_scheduler_that_does_not_answer(folder, capsys):
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert main(["fit", FORMULA, str(folder), "--scheduler", address]) == 1
+    assert f"Cannot reach a Dask scheduler at {address}" in capsys.readouterr().err
+
+
+def test_a_worker_that_dies_loses_no_row_and_repeats_none(client, folder, rows, tmp_path):
+    def arm(marker):
+        """The worker that first reads one of the later files dies when it has read it."""
+        original = _SmallFiles.batches
+
+        def batches(self, spare_cores=False):
+            yield from original(self)
+            if self._files[0].path.endswith("part-9.parquet") and not marker.exists():
+                marker.touch()
+                os._exit(1)
+
+        _SmallFiles.batches = batches
+
+    client.run(arm, tmp_path / "died in the fit")
+    fit = sr.ols(FORMULA, folder, executor=client)
+    client.wait_for_workers(2)
+    client.run(arm, tmp_path / "died in writing")
+    fit.residuals().write(tmp_path / "out")
+    assert sorted(os.listdir(tmp_path)) == ["died in the fit", "died in writing", "out"]
+    assert_agrees(fit, expected(rows))
+    assert_allclose(pq.read_table(tmp_path / "out")["residual"], expected(rows).resid, atol=1e-12)
