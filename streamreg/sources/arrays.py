@@ -112,7 +112,7 @@ def _plain(column: pa.Array) -> pa.Array:
     unit = "us" if _WITHIN_A_DAY.fullmatch(periods.freqstr) else "D"
     unit = "ns" if periods.freqstr.endswith("ns") else unit
     # The ordinal of a period of one unit counts those units from 1970, as NumPy does.
-    return from_numpy(periods.asfreq(unit, "start").astype(np.int64).values_view(f"M8[{unit}]"))
+    return from_numpy(periods.asfreq(unit, "start").astype(np.int64).view(f"M8[{unit}]"))
 
 
 def _without_views(column: pa.Array) -> pa.Array:
