@@ -250,10 +250,10 @@ class _Compute:
         yield tally
 
 
-def column_names(given: object, argument: str) -> tuple[str, ...]:
+def column_names(given: Any, argument: str) -> tuple[str, ...]:
     """The distinct names in an argument that is one name or several."""
     is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    names = list(given) if is_several else [given]  # type: ignore[call-overload]
+    names = list(given) if is_several else [given]
     for name in names:
         if not isinstance(name, str):
             raise ModelError(f"{argument}= takes names of columns, not a {type(name).__name__}.")

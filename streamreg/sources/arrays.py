@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import mmap
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,6 +23,7 @@ TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PROBE_ROWS = 1024
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_INTERVAL = pa.month_day_nano_interval().id
 _WITHIN_A_DAY = re.compile(r"\d*(h|min|s|ms|us|ns)")
 
 
@@ -81,10 +82,20 @@ def to_arrow(column: Any, name: str) -> pa.Array:
 
 
 def plain_batch(data: pa.RecordBatch) -> pa.RecordBatch:
-    """With periods as the times at which they start, and no dictionary of views."""
-    if not any(map(_is_unusual, data.schema.types)):
+    """With periods as their starts, intervals as durations, and no dictionary of views."""
+    return _converted(data, _is_unusual)
+
+
+def decodable(data: pa.RecordBatch) -> pa.RecordBatch:
+    """With no dictionary of views, which Polars makes and Arrow cannot decode."""
+    return _converted(data, _is_dictionary_of_views)
+
+
+def _converted(data: pa.RecordBatch, picks: Callable[[pa.DataType], bool]) -> pa.RecordBatch:
+    if not any(map(picks, data.schema.types)):
         return data
-    return pa.RecordBatch.from_arrays(list(map(_plain, data.columns)), names=data.schema.names)
+    columns = [_plain(column) if picks(column.type) else column for column in data.columns]
+    return pa.RecordBatch.from_arrays(columns, names=data.schema.names)
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
@@ -95,24 +106,40 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     return schema
 
 
+def _is_dictionary_of_views(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.DictionaryType) and kind.value_type in _WITHOUT_VIEWS
+
+
 def _is_unusual(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.DictionaryType):
-        return kind.value_type in _WITHOUT_VIEWS
-    return isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period"
+    if isinstance(kind, pa.ExtensionType):
+        return bool(kind.extension_name == "pandas.period")
+    return kind.id == _INTERVAL or _is_dictionary_of_views(kind)
 
 
 def _plain(column: pa.Array) -> pa.Array:
     kind = column.type
     if not _is_unusual(kind):
         return column
-    if isinstance(kind, pa.DictionaryType):  # Arrow cannot decode one of views.
+    if isinstance(kind, pa.DictionaryType):
         levels = _without_views(column.dictionary)
         return pa.DictionaryArray.from_arrays(column.indices, levels, ordered=kind.ordered)
+    if kind.id == _INTERVAL:
+        return _duration(column)
     periods = kind.to_pandas_dtype().__from_arrow__(column)
     unit = "us" if _WITHIN_A_DAY.fullmatch(periods.freqstr) else "D"
     unit = "ns" if periods.freqstr.endswith("ns") else unit
     # The ordinal of a period of one unit counts those units from 1970, as NumPy does.
     return from_numpy(periods.asfreq(unit, "start").astype(np.int64).view(f"M8[{unit}]"))
+
+
+def _duration(intervals: pa.Array) -> pa.Array:
+    """DuckDB has no other type for the time between two others."""
+    parts = view(intervals, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    missing = intervals.is_null().to_numpy(zero_copy_only=False)
+    if parts["months"][~missing].any():
+        raise DataError("An interval of months has no fixed length. Give it in days or seconds.")
+    ticks = parts["days"].astype("m8[D]") + (parts["nanoseconds"] // 1000).astype("m8[us]")
+    return from_numpy(np.ma.masked_array(ticks, missing))
 
 
 def _without_views(column: pa.Array) -> pa.Array:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streamreg.errors import DataError, unknown_name
+from streamreg.sources.arrays import decodable
 from streamreg.sources.base import CATEGORY_MARK
 
 EXTRA_MARK = b"streamreg.extra"
@@ -61,7 +62,7 @@ class Selection(NamedTuple):
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.roots != self.stored:
             batch = _flattened(batch.select(self.roots))
-        batch = batch.select(self.stored)
+        batch = decodable(batch.select(self.stored))
         return batch if self.stored == self.names else batch.rename_columns(self.names)
 
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamreg.errors import DataError
-from streamreg.sources.frames import is_a
 from streamreg.sources.memory import ColumnsSource
-from streamreg.sources.streams import StreamSource, from_reader, reading_from
+from streamreg.sources.streams import StreamSource, reading_from
 
 _FETCH_ROWS = 1 << 13
 
@@ -18,9 +17,6 @@ def is_cursor(data: object) -> bool:
 
 
 def from_cursor(cursor: Any) -> StreamSource:
-    if is_a(cursor, "duckdb", "DuckDBPyConnection"):
-        with reading_from("database cursor"):
-            return from_reader(cursor.to_arrow_reader(_FETCH_ROWS))
     return StreamSource(_fetched(cursor))
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
-from streamreg.sources.columns import select_from
+from streamreg.sources.columns import model_schema, select_from
 from streamreg.sources.dask_graphs import PartitionGraph
 from streamreg.sources.frames import from_pandas
 
@@ -67,11 +68,23 @@ class DaskSource(Source):
         return None
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
-        return from_pandas(self._frame._meta_nonempty).schema(named)
+        return model_schema(self._stored, named)
+
+    @cached_property
+    def _stored(self) -> pa.Schema:
+        """Dask takes any column of objects for text, so their first partition is looked at."""
+        example = self._frame._meta_nonempty
+        stored = from_pandas(example).stored_schema()
+        objects = [name for name, dtype in example.dtypes.items() if dtype == np.dtype(object)]
+        if objects and example.columns.is_unique:
+            first = self._frame[objects].partitions[0].compute().reset_index(drop=True)
+            for field in from_pandas(first).stored_schema():
+                if field.type != pa.null():
+                    stored = stored.set(stored.names.index(field.name), field)
+        return stored
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        stored = from_pandas(self._frame._meta_nonempty).stored_schema()
-        needed = set(select_from(request.columns, stored).roots)
+        needed = set(select_from(request.columns, self._stored).roots)
         chosen = self._frame[[name for name in self._frame.columns if str(name) in needed]]
         graph = PartitionGraph(chosen.to_delayed())
         for number in range(len(graph)):
