@@ -119,8 +119,9 @@ def test_a_frame_stays_on_the_workers(client, rows, monkeypatch):
         lambda frame: frame.persist(),
         lambda frame: frame.shuffle("firm"),
         lambda frame: frame.set_index("firm"),
+        lambda frame: frame.shuffle("firm").repartition(npartitions=12),
     ],
-    ids=["lazy", "persisted", "shuffled", "indexed"],
+    ids=["lazy", "persisted", "shuffled", "indexed", "split"],
 )
 def test_a_frame_uses_the_default_client(default_client, rows, prepare, monkeypatch):
     forbid(monkeypatch, "streamreg.sources.dask_frames.DaskPartition.batches")

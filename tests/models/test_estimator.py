@@ -42,3 +42,9 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(MissingExtraError, match="'sklearn' extra"):
         importlib.import_module("streamreg.sklearn")
+
+
+def test_a_batch_of_no_weight_adds_nothing(frame):
+    x, y, zeros = frame[["a", "b"]], frame.y, np.zeros(len(frame))
+    model = StreamingRegressor().partial_fit(x, -y, zeros).partial_fit(x, y)
+    assert_allclose(model.partial_fit(x, -y, zeros).coef_, LinearRegression().fit(x, y).coef_)

@@ -4,10 +4,12 @@ To add a source, add a line to SOURCES: how to make it of a table, and the types
 """
 
 import datetime as dt
+import json
 import sqlite3
 from decimal import Decimal
 from functools import cache
 
+import dask
 import dask.dataframe as dd
 import duckdb
 import numpy as np
@@ -16,6 +18,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.dataset as ds
+import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
@@ -57,7 +60,6 @@ TYPES = {
     "duration": pa.array([-5, 0, 1500, 86_400_000], pa.duration("ms")),
     "clock": pa.array([dt.time(hour, 15, 30) for hour in (0, 6, 12, 23)]),
 }
-TEXTS = {"text", "large text", "view", "dictionary", "dictionary of views"}
 VIEWS = {"view", "dictionary of views"}
 TIMES = {"date", "timestamp", "zoned", "duration", "clock"}
 
@@ -103,11 +105,24 @@ def write_ipc(table, path):
         writer.write_table(table, max_chunksize=40)
 
 
+def write_json_lines(table, path):
+    def plain(value):
+        return value.isoformat() if isinstance(value, dt.date) else float(value)
+
+    path.write_text("".join(json.dumps(row, default=plain) + "\n" for row in table.to_pylist()))
+
+
 def nullable(table):
     dtypes = [pd.Int8Dtype(), pd.Int32Dtype(), pd.Int64Dtype(), pd.UInt8Dtype(), pd.UInt64Dtype()]
     dtypes += [pd.Float32Dtype(), pd.Float64Dtype(), pd.BooleanDtype()]
     by_type = {pa.from_numpy_dtype(dtype.numpy_dtype): dtype for dtype in dtypes}
     return table.to_pandas(types_mapper={**by_type, pa.string(): pd.StringDtype("python")}.get)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def dask_keeps_objects():
+    with dask.config.set({"dataframe.convert-string": False}):  # or dates would become text
+        yield
 
 
 def arrays(table):
@@ -134,6 +149,7 @@ class Once:
 
 DUCKDB = duckdb.connect()
 NOT_IN_PANDAS = {"dictionary of views"}
+NOT_IN_ORC = {"float16", "uint8", "uint64", "dictionary", "duration", "clock"}
 SOURCES = {
     "chunked table": (lambda t, _: pa.concat_tables(halves(t)), ()),
     "batches": (lambda t, _: t.to_batches(25), ()),
@@ -156,9 +172,10 @@ SOURCES = {
     "parquet folder": (parquet_folder, VIEWS),
     "hive": (hive_folder, VIEWS),
     "ipc": (saved(write_ipc, "rows.arrow"), ()),
+    "orc": (saved(pa.orc.write_table, "rows.orc"), {*NOT_IN_ORC, *VIEWS}),
+    "json lines": (saved(write_json_lines, "rows.jsonl"), {"duration", "clock"}),
     "csv": (saved(pa.csv.write_csv, "rows.csv"), {"duration", *VIEWS}),
 }
-KNOWN_FAULTS = {}
 
 
 def numbers(fit):
@@ -178,7 +195,7 @@ def features(data, kind):
         "categories": numbers(categories),
         "effects": numbers(sr.ols("y ~ x | v", fresh())),
         "clusters": numbers(clustered),
-        "by group": np.concatenate([groups["nobs"], groups["x"]]),
+        "by group": np.concatenate([groups["nobs"], groups["estimate"]]),
         "update": numbers(state.finalize()),
         "residuals": residuals["residual"],
         "keep": pd.factorize(residuals["v"])[0],
@@ -202,15 +219,10 @@ def test_an_arrow_table_against_numpy(kind):
     assert np.isnan(found["residuals"]).tolist() == MISSING.tolist()
 
 
-def cases():
-    for source, (_, lacks) in SOURCES.items():
-        for kind in (kind for kind in TYPES if kind not in lacks):
-            fault = KNOWN_FAULTS.get((source, kind))
-            marks = [pytest.mark.xfail(reason=fault, strict=True)] if fault else []
-            yield pytest.param(source, kind, marks=marks)
-
-
-@pytest.mark.parametrize(("source", "kind"), list(cases()))
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [(name, kind) for name, (_, lacks) in SOURCES.items() for kind in TYPES if kind not in lacks],
+)
 def test_a_source_gives_what_an_arrow_table_does(source, kind, tmp_path):
     found = features(SOURCES[source][0](table_of(kind), tmp_path), kind)
     for feature, values in expected(kind).items():

@@ -11,6 +11,7 @@ import pytest
 
 from streamreg.errors import DataError, UnknownNameError
 from streamreg.sources import CATEGORY_MARK, open_source
+from streamreg.sources.pandas_internals import column_values, single_block
 from tests.sources.reading import collect, count_rows, partitions, read, schema
 
 COLUMNS = {"y": [1.5, 2.5, 3.5], "x": [1, 2, 3], "g": ["a", "b", "a"]}
@@ -219,3 +220,46 @@ for data in ["a.parquet", "a.csv", (numpy.ones((2, 2)), numpy.ones(2))]:
 assert not {"pandas", "polars", "pyarrow.dataset"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_numpy_times_in_multiples_of_a_unit():
+    data = {"t": np.array([3], "M8[10s]"), "span": np.array([3], "m8[250ms]")}
+    expected = {"t": [dt.datetime(1970, 1, 1, 0, 0, 30)], "span": [dt.timedelta(seconds=0.75)]}
+    assert read(data, "t", "span") == expected
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pa.Table.from_pandas])
+@pytest.mark.parametrize(
+    ("freq", "start"),
+    [
+        ("Q", dt.date(2024, 4, 1)),
+        ("M", dt.date(2024, 5, 1)),
+        ("W", dt.date(2024, 5, 13)),
+        ("h", dt.datetime(2024, 5, 15, 10)),
+    ],
+)
+def test_a_period_is_its_start(convert, freq, start):
+    frame = pd.DataFrame({"p": pd.PeriodIndex(["2024-05-15 10:30", None], freq=freq)})
+    assert read(convert(frame), "p") == {"p": [start, None]}
+
+
+def test_series_with_different_indexes_are_not_paired():
+    x = pd.Series([3.0, 1.0, 2.0])
+    for data in ({"x": x, "y": x.sort_values()}, (x.to_frame(), x.sort_values())):
+        with pytest.raises(DataError, match="different indexes"):
+            open_source(data)
+
+
+def test_a_pandas_without_its_private_api():
+    class Public:
+        def __getattr__(self, name):
+            return getattr(pd.DataFrame(COLUMNS), "absent" if name.startswith("_") else name)
+
+    assert single_block(Public()) is None
+    assert list(column_values(Public(), 1)) == COLUMNS["x"]
+
+
+@pytest.mark.parametrize("metadata", ["{", "[]", '{"columns": [1]}'])
+def test_damaged_pandas_metadata(metadata):
+    with pytest.raises(DataError, match="pandas metadata"):
+        schema(pa.table(COLUMNS, metadata={"pandas": metadata}))

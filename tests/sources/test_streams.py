@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
+import streamreg as sr
 from streamreg.errors import DataError
 from streamreg.sources import Request, Use, open_source
 from tests.sources.reading import collect, count_rows, partitions, read, schema
@@ -131,3 +132,62 @@ def test_a_dask_partition_carries_only_its_own_task():
     assert batch.start.describe(0) == "row 1 of Dask partition 3"
     assert read(lazy, "g", "c") == {"g": list(frame["g"]), "c": list(frame["g"])}
     assert schema(lazy).field("g").type in (pa.string(), pa.large_string())
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_enum_sets_the_reference_level(lazy):
+    frame = pl.DataFrame({"g": ["lo", "hi"] * 2, "y": [1, 5, 3, 7]})
+    frame = frame.cast({"g": pl.Enum(["lo", "hi"])})
+    assert sr.ols("y ~ g", frame.lazy() if lazy else frame).coef == pytest.approx([2, 4])
+
+
+def test_polars_objects():
+    frame = pl.DataFrame({"x": pl.Series([1.5, None], dtype=pl.Object), "g": ["a", "b"]})
+    assert (
+        read(frame, "x", "g") == read(frame.to_dict(), "x", "g") == frame.to_dict(as_series=False)
+    )
+    with pytest.raises(DataError, match=r"'x'.*Python objects"):
+        read(frame.lazy(), "x")
+
+
+def test_duckdb_names_that_differ_in_case_and_keys_of_joins():
+    connection = duckdb.connect()
+    assert read(connection.sql('select 1 "X", 2 x'), "x", "X") == {"x": [2], "X": [1]}
+    left, right = connection.sql("select 1 k, 2 a"), connection.sql("select 1 k, 3 b")
+    assert read(left.set_alias("l").join(right.set_alias("r"), "k"), "b") == {"b": [3]}
+
+
+def test_a_duckdb_interval_of_months_is_refused():
+    with pytest.raises(DataError, match="months"):
+        read(duckdb.connect().sql("select interval 1 month i"), "i")
+
+
+@pytest.fixture
+def long_query(monkeypatch):
+    monkeypatch.setattr("streamreg.sources.streams.PARTITION_ROWS", 1000)
+    connection = duckdb.connect()
+    source = open_source(connection.sql("from range(1000000) r(i)"))
+    parts = source.partitions(Request({"i": Use.VALUE}))
+    next(parts)
+    return connection, parts
+
+
+def test_another_query_does_not_cut_a_duckdb_stream_short(long_query):
+    connection, parts = long_query
+    with pytest.raises((DataError, duckdb.Error), match="connection"):  # DuckDB 2 refuses the query
+        connection.sql("select 1").fetchall()
+        list(parts)
+
+
+def test_an_abandoned_pass_frees_its_duckdb_connection(long_query):
+    connection, parts = long_query
+    parts.close()
+    assert connection.sql("select 1").fetchall() == [(1,)]
+
+
+def test_a_shuffle_is_run_once():
+    rows = pd.DataFrame(
+        {"id": np.arange(3000), "k": np.random.default_rng(0).integers(0, 30, 3000)}
+    )
+    shuffled = dd.from_pandas(rows, npartitions=6).shuffle("k").repartition(npartitions=12)
+    assert sorted(read(shuffled, "id")["id"]) == list(range(3000))

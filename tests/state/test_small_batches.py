@@ -23,6 +23,8 @@ FORMS = {
     "rows": lambda x, y: (x, y),
     "columns": lambda x, y: (np.asfortranarray(x), y),
     "reversed": lambda x, y: (x[::-1], y[::-1]),
+    "read-only": lambda x, y: (np.broadcast_to(x, x.shape), np.broadcast_to(y, y.shape)),
+    "read-only y": lambda x, y: (x, np.broadcast_to(y, y.shape)),
     "lists": lambda x, y: (x.tolist(), y.tolist()),
     "pandas": frame,
     "shuffled pandas": lambda x, y: frame(x, y)[list(RNG.permutation(NAMES))].copy(),
@@ -72,3 +74,10 @@ def test_a_bad_batch_changes_nothing(batch, words):
     with pytest.raises(sr.StreamregError, match=words):
         state.update(batch)
     assert_array_equal(*(each.update((X, Y)).finalize().coef for each in (state, untouched)))
+
+
+@pytest.mark.parametrize("form", ["rows", "pandas", "arrow"])
+def test_numbers_are_not_added_to_times(form):
+    state = sr.Accumulator("y ~ x0").update({"x0": np.arange(9).astype("M8[s]"), "y": Y[:9]})
+    with pytest.raises(sr.StreamregError, match="timestamp"):
+        state.update(FORMS[form](X[:5], Y[:5]))
