@@ -134,7 +134,7 @@ def _plain(column: pa.Array) -> pa.Array:
 
 def _duration(intervals: pa.Array) -> pa.Array:
     """DuckDB has no other type for the time between two others."""
-    parts = view(intervals, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    parts = values_view(intervals, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
     missing = intervals.is_null().to_numpy(zero_copy_only=False)
     if parts["months"][~missing].any():
         raise DataError("An interval of months has no fixed length. Give it in days or seconds.")

@@ -14,6 +14,7 @@ from streamreg.errors import DataError
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import model_schema
 from streamreg.sources.cursors import is_cursor
+from streamreg.sources.files.file_set import FileSet
 from streamreg.sources.streams import StreamSource
 
 
@@ -36,6 +37,9 @@ class FunctionSource(Source):
 
     def current(self) -> Source:
         return self._result().source
+
+    def file_set(self) -> FileSet | None:
+        return self.current().file_set()
 
     def own_executor(self) -> Any:
         return self.current().own_executor()

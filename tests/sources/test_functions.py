@@ -74,6 +74,11 @@ def test_new_cursors_are_closed(connection):
             cursor.fetchone()
 
 
+def test_files_that_a_function_names_count_once(save):
+    path = save("x,y\n1,2\n2,1\n3,5\n")
+    assert sr.Accumulator("y ~ x").update(lambda: path).update(lambda: path).n == 3
+
+
 def test_a_function_must_make_a_new_stream():
     stream = iter([{"x": X, "y": Y}])
     with pytest.raises(DataError, match="a new one each time"):
