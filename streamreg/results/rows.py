@@ -135,7 +135,7 @@ class Rows:
         *batches, tally = self._pass(model, names, self._kept, lambda work: work)
         if self._must_be_fitted(names):
             try:
-                tally.require_fitted(self._fit, model)
+                tally.require_fitted(self._fit._solution, model)
             except DataError as error:
                 if self._must_be_fitted(self._chosen):
                     raise
@@ -151,7 +151,7 @@ class Rows:
                 if not isinstance(item, Tally):
                     yield item
                 elif self._must_be_fitted(names):
-                    item.require_fitted(self._fit, model)
+                    item.require_fitted(self._fit._solution, model)
 
     def _pass(
         self,
@@ -182,7 +182,9 @@ class Rows:
     def _model(self, names: Sequence[str]) -> RowModel:
         self._require_supported(names)
         has_fitted = any(self._offered[name] is fitted for name in names)
-        return RowModel(self._fit, self._needs_leverage(names), self._predicting, has_fitted)
+        return RowModel(
+            self._fit._solution, self._needs_leverage(names), self._predicting, has_fitted
+        )
 
     def _request(self, model: RowModel, kept: pa.Schema) -> Request:
         uses = model.encoder.layout.spec.request.columns
