@@ -54,7 +54,7 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
     elif values.dtype.kind in "iuf":
         data = np.ascontiguousarray(values)
     else:
-        return pa.array(values, mask=missing if missing.any() else None, from_pandas=True)
+        return _inferred(values, missing if missing.any() else None)
     validity = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
     buffers = [validity, pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
@@ -70,7 +70,7 @@ def to_arrow(column: Any, name: str) -> pa.Array:
         if hasattr(column, "to_dense"):
             return from_numpy(column.to_dense())
         if not isinstance(column, pa.Array | pa.ChunkedArray):
-            column = pa.array(column, from_pandas=True)
+            column = _inferred(column)
         if isinstance(column, pa.ChunkedArray):
             chunks = list(map(_plain, column.chunks)) or [_plain(pa.nulls(0, column.type))]
             return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
@@ -79,6 +79,13 @@ def to_arrow(column: Any, name: str) -> pa.Array:
         raise DataError(
             f"Column {name!r} does not hold values of one usable type: {error}"
         ) from error
+
+
+def _inferred(values: Any, missing: NDArray[np.bool_] | None = None) -> pa.Array:
+    try:
+        return pa.array(values, mask=missing, from_pandas=True)
+    except OverflowError:  # Python's integers, such as hashed ids, need not fit in an int64.
+        return pa.array(values, pa.decimal128(38), mask=missing, from_pandas=True)
 
 
 def plain_batch(data: pa.RecordBatch) -> pa.RecordBatch:
@@ -94,7 +101,8 @@ def decodable(data: pa.RecordBatch) -> pa.RecordBatch:
 def _converted(data: pa.RecordBatch, picks: Callable[[pa.DataType], bool]) -> pa.RecordBatch:
     if not any(map(picks, data.schema.types)):
         return data
-    columns = [_plain(column) if picks(column.type) else column for column in data.columns]
+    named = zip(data.columns, data.schema.names, strict=True)
+    columns = [to_arrow(column, name) if picks(column.type) else column for column, name in named]
     return pa.RecordBatch.from_arrays(columns, names=data.schema.names)
 
 
@@ -121,28 +129,30 @@ def _plain(column: pa.Array) -> pa.Array:
     if not _is_unusual(kind):
         return column
     if isinstance(kind, pa.DictionaryType):
-        levels = _without_views(column.dictionary)
+        levels = without_views(column.dictionary)
         return pa.DictionaryArray.from_arrays(column.indices, levels, ordered=kind.ordered)
-    if kind.id == _INTERVAL:
-        return _duration(column)
-    periods = kind.to_pandas_dtype().__from_arrow__(column)
+    return _durations(column) if kind.id == _INTERVAL else _period_starts(column)
+
+
+def _period_starts(column: pa.Array) -> pa.Array:
+    periods = column.type.to_pandas_dtype().__from_arrow__(column)
     unit = "us" if _WITHIN_A_DAY.fullmatch(periods.freqstr) else "D"
     unit = "ns" if periods.freqstr.endswith("ns") else unit
     # The ordinal of a period of one unit counts those units from 1970, as NumPy does.
     return from_numpy(periods.asfreq(unit, "start").astype(np.int64).view(f"M8[{unit}]"))
 
 
-def _duration(intervals: pa.Array) -> pa.Array:
-    """DuckDB has no other type for the time between two others."""
-    parts = values_view(intervals, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+def _durations(intervals: pa.Array) -> pa.Array:
+    """An interval is what DuckDB gives for the difference of two times."""
     missing = intervals.is_null().to_numpy(zero_copy_only=False)
+    parts = values_view(intervals, [("months", "i4"), ("days", "i4"), ("nanos", "i8")])
     if parts["months"][~missing].any():
-        raise DataError("An interval of months has no fixed length. Give it in days or seconds.")
-    ticks = parts["days"].astype("m8[D]") + (parts["nanoseconds"] // 1000).astype("m8[us]")
-    return from_numpy(np.ma.masked_array(ticks, missing))
+        raise ValueError("an interval of months has no fixed length. Convert it to days.")
+    spans = parts["days"].astype("m8[D]") + (parts["nanos"] // 1000).astype("m8[us]")
+    return from_numpy(np.ma.masked_array(spans, missing))
 
 
-def _without_views(column: pa.Array) -> pa.Array:
+def without_views(column: pa.Array) -> pa.Array:
     return column.cast(_WITHOUT_VIEWS[column.type]) if column.type in _WITHOUT_VIEWS else column
 
 
@@ -224,18 +234,18 @@ def values_view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 def take(column: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
     """Arrow cannot take from views."""
-    return _without_views(column).take(from_numpy(rows))
+    return without_views(column).take(from_numpy(rows))
 
 
 def table_of(**columns: Any) -> pa.Table:
     """From lists of text, NumPy arrays and Arrow arrays."""
 
-    def to_arrow(column: Any) -> pa.Array:
+    def owned(column: Any) -> pa.Array:
         if isinstance(column, np.ndarray):
             return from_numpy(column.copy())
         return column if isinstance(column, pa.Array) else text_array(column)
 
-    return pa.Table.from_arrays(list(map(to_arrow, columns.values())), names=list(columns))
+    return pa.Table.from_arrays(list(map(owned, columns.values())), names=list(columns))
 
 
 def sorted_rows(table: pa.Table) -> Integers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -42,24 +43,25 @@ def open_frame(data: Any) -> MemorySource | None:
 def from_pandas(frame: Any) -> MemorySource:
     """The columns of a frame, and the named levels of its index."""
     names = [str(name) for name in frame.columns.tolist()]
-    width = len(names)
     levels = [name for name in frame.index.names if name is not None and str(name) not in names]
+    column_at = partial(_pandas_column, frame, len(names), levels)  # A closure would not pickle.
+    return ColumnsSource([*names, *map(str, levels)], column_at, len(frame), len(names))
 
-    def column_at(index: int) -> Any:
-        if index < width:
-            return column_values(frame, index)
-        return _sliceable(frame.index.get_level_values(levels[index - width]), "index")
 
-    return ColumnsSource([*names, *map(str, levels)], column_at, len(frame), width)
+def _pandas_column(frame: Any, width: int, levels: list[Any], index: int) -> Any:
+    if index < width:
+        return column_values(frame, index)
+    return values_of(frame.index.get_level_values(levels[index - width]))
 
 
 def _from_polars(frame: Any) -> MemorySource:
     if not any(kind.is_object() for kind in frame.dtypes):
         return PolarsSource(frame)
-    names = frame.columns
-    return ColumnsSource(
-        names, lambda index: _sliceable(frame[:, index], names[index]), frame.height, len(names)
-    )
+    return ColumnsSource(frame.columns, partial(_polars_column, frame), frame.height, frame.width)
+
+
+def _polars_column(frame: Any, index: int) -> Any:
+    return _sliceable(frame[:, index], frame.columns[index])
 
 
 def _from_columns(data: Mapping[str, Any]) -> MemorySource:

@@ -13,9 +13,8 @@ import pyarrow as pa
 from streamreg.errors import DataError
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import model_schema
-from streamreg.sources.cursors import is_cursor
 from streamreg.sources.files.file_set import FileSet
-from streamreg.sources.streams import StreamSource
+from streamreg.sources.streams import StreamSource, is_cursor
 
 
 class FunctionSource(Source):
@@ -32,6 +31,7 @@ class FunctionSource(Source):
         self._function, self._open_data = function, open_data
         self._opened: _Result | None = None
         self._last_stream: Any = None
+        self._paths: list[str] = []
         self._streamed = pa.schema([])
         """The columns of an earlier stream, which spare opening one only to ask for them."""
 
@@ -40,6 +40,10 @@ class FunctionSource(Source):
 
     def file_set(self) -> FileSet | None:
         return self.current().file_set()
+
+    def paths(self) -> list[str]:
+        """Those of the latest call, since another might run a query that nothing reads."""
+        return self._paths
 
     def own_executor(self) -> Any:
         return self.current().own_executor()
@@ -77,9 +81,9 @@ class FunctionSource(Source):
                     "It must make a new one each time."
                 )
             source = self._open_data(data)
+            # A cursor stays its caller's, who may execute the next query on it.
             self._last_stream = None if source.repeatable or is_cursor(data) else data
-            is_ours = not source.repeatable and not _outlives_call(data, self._function)
-            self._opened = _Result(source, data if is_ours else None)
+            self._opened, self._paths = _Result(source, self._last_stream), source.paths()
         return self._opened
 
 
@@ -90,15 +94,3 @@ class _Result:
         self.source = source
         self.close = weakref.finalize(self, getattr(stream, "close", lambda: None))
         self.close.atexit = False
-
-
-def _outlives_call(stream: Any, function: Callable[[], Any]) -> bool:
-    """Whether it is the caller's own, as in `lambda: cursor.execute(query)`."""
-    if hasattr(stream, "commit") and hasattr(stream, "cursor"):  # DuckDB returns the connection.
-        return True
-    held = [getattr(getattr(function, "func", function), "__self__", None)]
-    with suppress(TypeError, ValueError):
-        variables = inspect.getclosurevars(function)
-        held += [*variables.nonlocals.values(), *variables.globals.values()]
-    held += [value for each in held for value in getattr(each, "__dict__", {}).values()]
-    return any(each is stream for each in held)

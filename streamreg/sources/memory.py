@@ -16,16 +16,46 @@ from streamreg.sources.arrays import (
     plain_schema,
     record_batch,
     to_arrow,
+    without_views,
 )
 from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import EXTRA_MARK, marked, model_schema, select
-from streamreg.sources.held import HeldBatches
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
 
 Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 """Gives the rows from a start to a stop."""
 
 _FEW_COLUMNS = 32
+
+
+class HeldBatches(Partition):
+    """Batches that have been read already, in a form that can be sent to a worker."""
+
+    def __init__(self, held: Sequence[ArrowBatch]) -> None:
+        self._held = held
+        self.size = sum(batch.data.num_rows for batch in held)
+
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
+        return iter(self._held)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling a slice would take along the whole array that it was cut from.
+        return _unpack, ([(_pack(batch.data), batch.start) for batch in self._held],)
+
+
+def _pack(data: pa.RecordBatch) -> pa.Buffer:
+    if pa.string_view() in data.schema.types:  # Views keep all the text of the uncut array.
+        data = pa.RecordBatch.from_arrays(list(map(without_views, data.columns)), data.schema.names)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, data.schema) as writer:
+        writer.write_batch(data)
+    return sink.getvalue()
+
+
+def _unpack(packed: list[tuple[pa.Buffer, Position]]) -> HeldBatches:
+    return HeldBatches(
+        [ArrowBatch(pa.ipc.open_stream(data).read_next_batch(), start) for data, start in packed]
+    )
 
 
 class StridedCutter(NamedTuple):
@@ -35,12 +65,13 @@ class StridedCutter(NamedTuple):
     strides: Sequence[int] | None = None
 
 
-class _Rows(Partition):
+class _Slice(Partition):
+    """Rows of a source in memory. Only threads can read `in_place`, since strides do not pickle."""
+
     def __init__(
         self, reader: StridedCutter, starts: range, in_place: StridedCutter | None = None
     ) -> None:
-        self._reader, self._in_place = reader, in_place
-        self._starts = starts
+        self._reader, self._starts, self._in_place = reader, starts, in_place
         self.size = starts.stop - starts.start
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
@@ -52,7 +83,7 @@ class _Rows(Partition):
                     start += data.num_rows
 
     def shares(self) -> Iterable[Partition]:
-        return [self if self._in_place is None else _Rows(self._in_place, self._starts)]
+        return [self if self._in_place is None else _Slice(self._in_place, self._starts)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HeldBatches(list(self.batches())).__reduce__()
@@ -68,26 +99,27 @@ class MemorySource(Source):
 
     @abstractmethod
     def cutter(self, columns: list[str]) -> Cutter:
-        """A reader of these top-level columns."""
+        """A reader of these top-level columns, of which there is at least one."""
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
         return model_schema(self.stored_schema(), named)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
         selection = select(request.columns, self.names, self.stored_schema)
-        cut = cut_roots = self.cutter(selection.roots)
-        if selection.roots != selection.names:
+        roots, as_stored = selection.roots, selection.roots == selection.names
+        cut_roots = self.cutter(roots) if roots else _no_columns
 
-            def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
-                return map(selection.apply, cut_roots(start, stop))
+        def cut_and_select(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            return map(selection.apply, cut_roots(start, stop))
 
-        step = self._batch_rows(len(selection.names))
-        strided = (
-            self.strided(selection.roots) if request.takes_strides and cut is cut_roots else None
-        )
+        reader = StridedCutter(cut_roots if as_stored else cut_and_select)
+        strided = self.strided(roots) if request.takes_strides and as_stored else None
+        # Rows that need no decoding go so fast that Python's cost for each batch would show.
+        width = len(selection.names)
+        step = batch_rows(width) * (4 if width <= _FEW_COLUMNS else 1)
         for start in range(0, self.size, PARTITION_ROWS):
             starts = range(start, min(start + PARTITION_ROWS, self.size), step)
-            yield _Rows(StridedCutter(cut), starts, strided)
+            yield _Slice(reader, starts, strided)
 
     def detached(self, request: Callable[[], Request]) -> Source:
         from streamreg.sources.streams import ListSource
@@ -107,9 +139,9 @@ class MemorySource(Source):
         """These top-level columns as they are stored, if that is in NumPy or Arrow."""
         return ()
 
-    def _batch_rows(self, columns: int) -> int:
-        """Rows that need no decoding go so fast that Python's cost for each batch would show."""
-        return batch_rows(columns) * (4 if columns <= _FEW_COLUMNS else 1)
+
+def _no_columns(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+    return [record_batch([], [], stop - start)]
 
 
 class ArrowSource(MemorySource):
@@ -128,12 +160,9 @@ class ArrowSource(MemorySource):
         data = self._data if columns == self.names else self._data.select(columns)
 
         def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
-            if not columns:
-                return [record_batch([], [], stop - start)]
             rows = data if stop - start == self.size else data.slice(start, stop - start)
-            return map(
-                plain_batch, [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches()
-            )
+            batches = [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches()
+            return map(plain_batch, batches)
 
         return cut
 
@@ -149,13 +178,7 @@ class PolarsSource(MemorySource):
 
     def cutter(self, columns: list[str]) -> Cutter:
         frame = self._frame[columns]
-
-        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
-            if not columns:
-                return [record_batch([], [], stop - start)]
-            return map(plain_batch, from_polars(frame.slice(start, stop - start)))
-
-        return cut
+        return lambda start, stop: map(plain_batch, from_polars(frame.slice(start, stop - start)))
 
 
 class ColumnsSource(MemorySource):

@@ -10,12 +10,18 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.sources.base import Source
-from streamreg.sources.cursors import from_cursor, is_cursor
 from streamreg.sources.dask_frames import DaskSource
 from streamreg.sources.frames import is_a, open_frame
 from streamreg.sources.functions import FunctionSource
 from streamreg.sources.queries import DatasetQuery, DuckDBQuery, PolarsQuery
-from streamreg.sources.streams import from_iterable, from_reader, reading_from
+from streamreg.sources.streams import (
+    ListSource,
+    StreamSource,
+    batches_of_cursor,
+    from_reader,
+    is_cursor,
+    reading_from,
+)
 from streamreg.sources.text.entry import csv, is_path, open_paths
 from streamreg.sources.text.options import Options
 
@@ -45,7 +51,7 @@ def open_source(data: Any) -> Source:
     if is_a(data, "pyarrow.dataset", "Scanner"):
         data = data.to_reader()
     if is_cursor(data):
-        return from_cursor(data)
+        return StreamSource(batches_of_cursor(data))
     if isinstance(data, pa.RecordBatchReader):
         return from_reader(data)
     if isinstance(data, type):
@@ -59,7 +65,7 @@ def open_source(data: Any) -> Source:
         with reading_from(f"data, a {type(data).__name__}, as a table"):
             return from_reader(pa.RecordBatchReader.from_stream(data))
     if isinstance(data, Iterable) and not isinstance(data, bytes | bytearray):
-        return from_iterable(data)
+        return ListSource(data) if isinstance(data, Sequence) else StreamSource(data)
     if callable(data):
         return FunctionSource(data, open_source)
     raise DataError(

@@ -3,6 +3,8 @@
 The public accessors build a Series, which costs more than fitting a small batch.
 """
 
+# ruff: noqa: SLF001, RUF100
+
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,8 @@ def single_block(frame: Any) -> tuple[Any, Any] | None:
         if not frame._mgr.is_single_block:
             return None
         headers = frame.columns
-        in_arrow = getattr(headers._values, "__arrow_array__", None)  # which compares much faster
+        # Arrow compares them much faster.
+        in_arrow = getattr(headers._values, "__arrow_array__", None)
     except AttributeError:
         return None
     return frame.to_numpy(), in_arrow() if in_arrow else headers

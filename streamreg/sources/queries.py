@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -16,6 +17,7 @@ from streamreg.sources.arrays import from_polars, plain_batch, plain_schema
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, model_schema, select_from
 from streamreg.sources.files.file_set import FileSet
+from streamreg.sources.frames import is_a
 from streamreg.sources.sizes import batch_rows
 from streamreg.sources.streams import held_partitions, reading_from
 
@@ -115,6 +117,10 @@ class DatasetQuery(_Query):
         from streamreg.sources.files.datasets import files_of_dataset
 
         return files_of_dataset(self._query)
+
+    def paths(self) -> list[str]:
+        is_local = is_a(getattr(self._query, "filesystem", None), "pyarrow.fs", "LocalFileSystem")
+        return list(map(os.path.realpath, self._query.files)) if is_local else []
 
     def _describe(self) -> pa.Schema:
         return self._query.schema

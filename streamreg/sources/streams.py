@@ -1,10 +1,10 @@
-"""Batches that arrive one after another: lists, generators and Arrow readers."""
+"""Batches that arrive one after another: lists, generators, Arrow readers and database cursors."""
 
 from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,10 +14,10 @@ from streamreg.errors import DataError, StreamregError
 from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import first_typed
 from streamreg.sources.frames import open_frame
-from streamreg.sources.held import HeldBatches
-from streamreg.sources.memory import MemorySource
+from streamreg.sources.memory import ColumnsSource, HeldBatches, MemorySource
 from streamreg.sources.sizes import PARTITION_ROWS, bundles
 
+_FETCH_ROWS = 1 << 13
 _HELD_BYTES = 16 << 20
 _HELD_BATCHES = 256
 _PEEK_ROWS = 1 << 21
@@ -151,8 +151,25 @@ def from_reader(reader: pa.RecordBatchReader) -> StreamSource:
     return StreamSource(batches(), reader.schema)
 
 
-def from_iterable(items: Iterable[Any]) -> Source:
-    return ListSource(items) if isinstance(items, Sequence) else StreamSource(items)
+def is_cursor(data: object) -> bool:
+    """Whether it is a cursor of Python's database API (PEP 249)."""
+    return hasattr(data, "fetchmany") and hasattr(data, "description")
+
+
+def batches_of_cursor(cursor: Any) -> Iterator[ColumnsSource]:
+    while True:
+        with reading_from("database cursor"):
+            rows = cursor.fetchmany(_FETCH_ROWS)
+            described = cursor.description  # A server's cursor may have none before it fetches.
+        if not rows:
+            if described is None:
+                raise DataError("The database cursor has no result. Execute a query on it first.")
+            return
+        names = [str(column[0]) for column in described]
+        if isinstance(rows[0], Mapping):
+            names, rows = list(map(str, rows[0])), [row.values() for row in rows]
+        columns = list(zip(*rows, strict=True))
+        yield ColumnsSource(names, columns.__getitem__, len(rows), len(names))
 
 
 def _open_item(item: Any) -> MemorySource:

@@ -1,24 +1,28 @@
 """Functions and database cursors as data."""
 
 import sqlite3
+from functools import partial
 
 import duckdb
 import numpy as np
+import pyarrow.dataset as ds
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import streamreg as sr
-from streamreg.errors import DataError
+from streamreg.errors import DataError, OutputError
+from tests.support.common import FORMULA, assert_agrees, expected, frame, pooled, write, write_all
 
 X, Y = np.random.default_rng(1).normal(size=(2, 50))
 EXPECTED = sm.OLS(Y, sm.add_constant(X)).fit(cov_type="HC1")
+ROWS = frame()
 QUERY = "select * from t"
 
 
 @pytest.fixture(params=["sqlite", "duckdb"])
 def connection(request, monkeypatch):
-    monkeypatch.setattr("streamreg.sources.cursors._FETCH_ROWS", 16)
+    monkeypatch.setattr("streamreg.sources.streams._FETCH_ROWS", 16)
     connection = sqlite3.connect(":memory:") if request.param == "sqlite" else duckdb.connect()
     connection.execute("create table t (id integer, x double, y double)")
     connection.executemany(
@@ -53,30 +57,53 @@ def test_a_cursor_is_a_stream(connection):
 
 def test_a_cursor_that_the_caller_keeps_stays_open(connection):
     cursor = connection.cursor()
-    assert_allclose(sr.ols("y ~ x", lambda: cursor.execute(QUERY), vcov="HC1").stderr, EXPECTED.bse)
+    for query in (lambda: cursor.execute(QUERY), lambda own=cursor: own.execute(QUERY)):
+        assert_allclose(sr.ols("y ~ x", query, vcov="HC1").stderr, EXPECTED.bse)
     assert cursor.execute("select 1").fetchall() == [(1,)]
 
 
-@pytest.mark.parametrize("connection", ["sqlite"], indirect=True)
-def test_new_cursors_are_closed(connection):
-    cursors = []
-
-    def query():
-        cursors.append(connection.execute(QUERY))
-        return cursors[-1]
-
-    assert_allclose(sr.ols("y ~ x", query, vcov="HC1").stderr, EXPECTED.bse)
-    with pytest.raises(sr.StreamregError, match="'z'"):
-        sr.ols("y ~ z", query)
-    assert len(cursors) == 3
-    for cursor in cursors:
-        with pytest.raises(sqlite3.ProgrammingError, match="closed"):
-            cursor.fetchone()
+def test_a_cursor_of_dicts():
+    connection = sqlite3.connect(":memory:")
+    connection.row_factory = lambda _, row: dict(zip("xy", row, strict=True))
+    assert sr.ols(
+        "y ~ x", connection.execute("values (0, 1), (1, 3), (2, 5)")
+    ).coef == pytest.approx([1, 2])
+    with pytest.raises(DataError, match="Execute a query on it first"):
+        sr.ols("y ~ x", connection.cursor())
 
 
-def test_files_that_a_function_names_count_once(save):
-    path = save("x,y\n1,2\n2,1\n3,5\n")
-    assert sr.Accumulator("y ~ x").update(lambda: path).update(lambda: path).n == 3
+def test_a_file_that_a_function_opens_is_closed(save):
+    path, opened = save(ROWS.to_csv(index=False)), []
+
+    def file():
+        opened.append(path.open("rb"))
+        return opened[-1]
+
+    assert_agrees(sr.ols(FORMULA, file, vcov="HC1"), expected(ROWS, cov_type="HC1"))
+    assert [each.closed for each in opened] == [True, True]
+
+
+@pytest.mark.parametrize("find", [str, lambda path: sorted(path.iterdir()), ds.dataset])
+def test_the_files_that_a_function_returns_count_once(find, tmp_path):
+    frames, data = write_all(tmp_path, 2), partial(find, tmp_path)
+    state = sr.Accumulator(FORMULA).update(data).update(data)
+    assert_agrees(state.finalize(), expected(pooled(frames)))
+    write(tmp_path / "new.parquet", later := frame(9))
+    assert_agrees(state.update(data).update(data).finalize(), expected(pooled([*frames, later])))
+
+
+@pytest.mark.parametrize("wrap", [lambda path: lambda: path, ds.dataset])
+def test_a_result_does_not_replace_the_files_behind_its_data(wrap, tmp_path):
+    path = write(tmp_path / "rows.parquet", ROWS)
+    for result in (sr.ols("y ~ x", wrap(path)).residuals(), sr.ols_by("y ~ x", wrap(path), by="g")):
+        with pytest.raises(OutputError, match="would replace the data"):
+            result.write(path)
+
+
+def test_a_function_that_gives_other_rows_the_next_time_is_noticed():
+    frames = iter([ROWS, frame(1)])
+    with pytest.raises(DataError, match="fitted"):
+        sr.ols(FORMULA, lambda: next(frames), vcov="HC1")
 
 
 def test_a_function_must_make_a_new_stream():

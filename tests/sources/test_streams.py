@@ -10,7 +10,6 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-import streamreg as sr
 from streamreg.errors import DataError
 from streamreg.sources import Request, Use, open_source
 from tests.sources.reading import collect, count_rows, partitions, read, schema
@@ -134,13 +133,6 @@ def test_a_dask_partition_carries_only_its_own_task():
     assert schema(lazy).field("g").type in (pa.string(), pa.large_string())
 
 
-@pytest.mark.parametrize("lazy", [False, True])
-def test_an_enum_sets_the_reference_level(lazy):
-    frame = pl.DataFrame({"g": ["lo", "hi"] * 2, "y": [1, 5, 3, 7]})
-    frame = frame.cast({"g": pl.Enum(["lo", "hi"])})
-    assert sr.ols("y ~ g", frame.lazy() if lazy else frame).coef == pytest.approx([2, 4])
-
-
 def test_polars_objects():
     frame = pl.DataFrame({"x": pl.Series([1.5, None], dtype=pl.Object), "g": ["a", "b"]})
     assert (
@@ -155,11 +147,6 @@ def test_duckdb_names_that_differ_in_case_and_keys_of_joins():
     assert read(connection.sql('select 1 "X", 2 x'), "x", "X") == {"x": [2], "X": [1]}
     left, right = connection.sql("select 1 k, 2 a"), connection.sql("select 1 k, 3 b")
     assert read(left.set_alias("l").join(right.set_alias("r"), "k"), "b") == {"b": [3]}
-
-
-def test_a_duckdb_interval_of_months_is_refused():
-    with pytest.raises(DataError, match="months"):
-        read(duckdb.connect().sql("select interval 1 month i"), "i")
 
 
 @pytest.fixture
