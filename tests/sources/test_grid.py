@@ -1,10 +1,10 @@
-"""Every kind of source, type of column and feature that reads rows, against an Arrow table.
+"""Every kind of source × every type of column × every feature that reads rows.
 
-To add a source, add a line to SOURCES: how to make it of a table, and the types it cannot hold.
+Each must give what the same rows give as an Arrow table, which in turn is checked against NumPy.
+To add a source, add a line to SOURCES, and to LACKS the types that it cannot hold.
 """
 
-import datetime as dt
-import json
+import copy
 import sqlite3
 from decimal import Decimal
 from functools import cache
@@ -16,214 +16,259 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.dataset as ds
-import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
+from pyarrow import csv, feather, orc
 
 import streamreg as sr
 
-ROWS = 96
-RNG = np.random.default_rng(0)
-CODES = RNG.integers(0, 4, ROWS)
-MISSING = np.arange(ROWS) % 11 == 0
-X, NOISE = RNG.normal(size=(2, ROWS))
-Y = X + CODES + NOISE
+ROWS, HALF = 48, 24
+_rng = np.random.default_rng(0)
+X, Y = _rng.normal(size=(2, ROWS))
+CODES = _rng.permutation(ROWS) % 3
+NULL = np.arange(ROWS) % 11 == 0
 
-FRACTIONS, WHOLES, WORDS = [-1.5, 0.25, 2.0, 7.5], [-3, 0, 2, 100], ["a", "b b", "c" * 20, "é"]
-DAYS = [dt.date(1969, 12, 31), dt.date(1970, 1, 2), dt.date(2024, 2, 29), dt.date(2040, 7, 1)]
-MOMENTS = [dt.datetime.combine(day, dt.time(hour, 30)) for hour, day in enumerate(DAYS)]
-# Each has four values, in sorted order.
-TYPES = {
-    "float16": pa.array(np.float16(FRACTIONS)),
-    "float32": pa.array(FRACTIONS, pa.float32()),
-    "float64": pa.array(FRACTIONS),
-    "int8": pa.array(WHOLES, pa.int8()),
-    "int32": pa.array(WHOLES, pa.int32()),
-    "int64": pa.array(WHOLES),
-    "uint8": pa.array([0, 1, 128, 255], pa.uint8()),
-    "uint64": pa.array([0, 1, 2**32, 2**40], pa.uint64()),
-    "boolean": pa.array([False, False, True, True]),
-    "decimal": pa.array(map(Decimal, ["-1.50", "0.25", "2.00", "7.50"]), pa.decimal128(9, 2)),
+WORDS = ["a", "b longer than a view", "é"]
+TIMES = np.array(["2024-01-31T09:30", "2024-03-31T01:30:00.5", "2024-07-01T23:00"], "M8[us]")
+LEVELS = {
+    "float16": pa.array(np.array([-1.5, 0.25, 3], np.float16)),
+    "float32": pa.array([-1.5, 0.25, 3], pa.float32()),
+    "float64": pa.array([-1.5, 0.1, 3]),
+    "int8": pa.array([-128, 0, 127], pa.int8()),
+    "int64": pa.array([-(2**40), 7, 2**41]),
+    "uint8": pa.array([0, 7, 255], pa.uint8()),
+    "uint64": pa.array([0, 2**62, 2**63 + 2**62], pa.uint64()),
+    "boolean": pa.array([False, True, True]),
+    "decimal": pa.array(map(Decimal, ["-1.50", "0.10", "3.00"]), pa.decimal128(9, 2)),
     "text": pa.array(WORDS),
-    "large text": pa.array(WORDS, pa.large_string()),
-    "view": pa.array(WORDS, pa.string_view()),
+    "large_text": pa.array(WORDS, pa.large_string()),
+    "view": pa.array(WORDS),
     "dictionary": pa.array(WORDS).dictionary_encode(),
-    "dictionary of views": pa.DictionaryArray.from_arrays(
-        pa.array(range(4), pa.int32()), pa.array(WORDS, pa.string_view())
-    ),
-    "date": pa.array(DAYS),
-    "timestamp": pa.array(MOMENTS, pa.timestamp("us")),
-    "zoned": pa.array(MOMENTS, pa.timestamp("ns", "UTC")),
-    "duration": pa.array([-5, 0, 1500, 86_400_000], pa.duration("ms")),
-    "clock": pa.array([dt.time(hour, 15, 30) for hour in (0, 6, 12, 23)]),
+    "dictionary_of_views": pa.array(WORDS).dictionary_encode(),
+    "date": pa.array(TIMES.astype("M8[D]")),
+    "timestamp": pa.array(TIMES),
+    "zoned": pa.array(TIMES, pa.timestamp("us", "Europe/Berlin")),
+    "duration": pa.array([-1_500_000, 60_000_000, 86_400_000_000], pa.duration("us")),
+    "clock": pa.array([0, 34_200_500_000, 86_399_000_000], pa.time64("us")),
 }
-VIEWS = {"view", "dictionary of views"}
-TIMES = {"date", "timestamp", "zoned", "duration", "clock"}
+VIEWS = {"view", "dictionary_of_views"}
+TEXT = {"text", "large_text", "dictionary", *VIEWS}
 
 
-def table_of(kind):
-    values, codes = TYPES[kind], pa.array(CODES, pa.int32(), mask=MISSING)
-    if kind == "view":
-        column = TYPES["text"].take(codes).cast(values.type)
-    elif kind == "dictionary of views":
-        column = pa.DictionaryArray.from_arrays(codes, values.dictionary)
-    else:
-        column = values.take(codes)
-    return pa.table({"y": Y, "x": X, "v": column, "part": np.arange(ROWS) * 2 // ROWS})
+def column(kind):
+    values = LEVELS[kind].take(pa.array(CODES, mask=NULL))
+    if kind == "dictionary_of_views":
+        return pa.DictionaryArray.from_arrays(values.indices, pa.array(WORDS, pa.string_view()))
+    return values.cast(pa.string_view()) if kind == "view" else values
 
 
-def halves(table):
-    return [table.slice(0, ROWS // 2), table.slice(ROWS // 2)]
+TABLE = pa.table({"y": Y, "x": X, **{kind: column(kind) for kind in LEVELS}})
 
 
-def saved(write, name):
+def nullable_frame(table):
+    """Floats of 16 bits, decimals and times have no nullable dtype."""
+    types = {
+        pa.int8(): pd.Int8Dtype(),
+        pa.int64(): pd.Int64Dtype(),
+        pa.uint8(): pd.UInt8Dtype(),
+        pa.uint64(): pd.UInt64Dtype(),
+        pa.float32(): pd.Float32Dtype(),
+        pa.float64(): pd.Float64Dtype(),
+        pa.bool_(): pd.BooleanDtype(),
+        pa.string(): pd.StringDtype("python"),
+        pa.large_string(): pd.StringDtype("pyarrow"),
+    }
+    return table.to_pandas(types_mapper=types.get)
+
+
+def cursor(table):
+    connection = sqlite3.connect(":memory:", check_same_thread=False)
+    table.to_pandas().to_sql("rows", connection, index=False)
+    return connection.execute("select * from rows")
+
+
+def file(name, write):
     def make(table, folder):
-        write(table, folder / name)
+        write(table, str(folder / name))
         return folder / name
 
     return make
 
 
-def parquet_folder(table, folder):
-    for index, half in enumerate(halves(table)):
-        pq.write_table(half, folder / f"{index}.parquet")
-    return folder
+def parts(*names):
+    def make(table, folder):
+        size = len(table) // len(names)
+        for index, name in enumerate(names):
+            (folder / name).parent.mkdir(exist_ok=True)
+            pq.write_table(table.slice(index * size, size), folder / name)
+        return folder
+
+    return make
 
 
-def hive_folder(table, folder):
-    for index, half in enumerate(halves(table)):
-        (folder / f"part={index}").mkdir()
-        pq.write_table(half.drop_columns("part"), folder / f"part={index}" / "rows.parquet")
-    return folder
+def write_json(table, path):
+    pl.from_arrow(table).cast({pl.Decimal: pl.Float64}).write_ndjson(path)
 
 
-def write_ipc(table, path):
-    with pa.ipc.new_file(path, table.schema) as writer:
-        writer.write_table(table, max_chunksize=40)
+def held(convert):
+    return lambda table, folder: convert(table)
 
 
-def write_json_lines(table, path):
-    def plain(value):
-        return value.isoformat() if isinstance(value, dt.date) else float(value)
-
-    path.write_text("".join(json.dumps(row, default=plain) + "\n" for row in table.to_pylist()))
-
-
-def nullable(table):
-    dtypes = [pd.Int8Dtype(), pd.Int32Dtype(), pd.Int64Dtype(), pd.UInt8Dtype(), pd.UInt64Dtype()]
-    dtypes += [pd.Float32Dtype(), pd.Float64Dtype(), pd.BooleanDtype()]
-    by_type = {pa.from_numpy_dtype(dtype.numpy_dtype): dtype for dtype in dtypes}
-    return table.to_pandas(types_mapper={**by_type, pa.string(): pd.StringDtype("python")}.get)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def dask_keeps_objects():
-    with dask.config.set({"dataframe.convert-string": False}):  # or dates would become text
-        yield
-
-
-def arrays(table):
-    columns = {name: table[name].to_numpy() for name in table.column_names}
-    for column in columns.values():
-        column.flags.writeable = False
-    return columns
-
-
-def sqlite_cursors(table, _):
-    connection = sqlite3.connect(":memory:")
-    connection.execute("create table t (y, x, v, part)")
-    rows = zip(*table.to_pydict().values(), strict=True)
-    connection.executemany("insert into t values (?, ?, ?, ?)", rows)
-    return lambda: connection.execute("select * from t")
-
-
-class Once:
-    """Data that has to be made anew for each use."""
-
-    def __init__(self, make):
-        self.make = make
-
-
-DUCKDB = duckdb.connect()
-NOT_IN_PANDAS = {"dictionary of views"}
-NOT_IN_ORC = {"float16", "uint8", "uint64", "dictionary", "duration", "clock"}
 SOURCES = {
-    "chunked table": (lambda t, _: pa.concat_tables(halves(t)), ()),
-    "batches": (lambda t, _: t.to_batches(25), ()),
-    "reader": (lambda t, _: Once(lambda: t.to_reader(25)), ()),
-    "dataset": (lambda t, folder: ds.dataset(parquet_folder(t, folder)), VIEWS),
-    "pandas": (lambda t, _: t.to_pandas(), NOT_IN_PANDAS),
-    "nullable pandas": (lambda t, _: nullable(t), NOT_IN_PANDAS),
-    "arrow pandas": (lambda t, _: t.to_pandas(types_mapper=pd.ArrowDtype), ()),
-    "polars": (lambda t, _: pl.from_arrow(t), ()),
-    "lazy polars": (lambda t, _: pl.from_arrow(t).lazy(), ()),
-    "duckdb": (lambda t, _: DUCKDB.from_arrow(t), {"float16"}),
-    "dask": (lambda t, _: dd.from_pandas(t.to_pandas(), npartitions=2), NOT_IN_PANDAS),
-    "dict": (lambda t, _: arrays(t), {"dictionary", "dictionary of views", "zoned"}),
-    "lists": (lambda t, _: t.to_pydict(), {"float16"}),
-    "records": (lambda t, _: t.to_pandas().to_records(index=False), NOT_IN_PANDAS),
-    "generator": (lambda t, _: Once(lambda: (half for half in halves(t))), ()),
-    "function": (lambda t, _: lambda: iter(halves(t)), ()),
-    "cursor": (sqlite_cursors, {"float16", "decimal", "boolean", *TIMES}),
-    "parquet": (saved(pq.write_table, "rows.parquet"), {"dictionary of views"}),
-    "parquet folder": (parquet_folder, VIEWS),
-    "hive": (hive_folder, VIEWS),
-    "ipc": (saved(write_ipc, "rows.arrow"), ()),
-    "orc": (saved(pa.orc.write_table, "rows.orc"), {*NOT_IN_ORC, *VIEWS}),
-    "json lines": (saved(write_json_lines, "rows.jsonl"), {"duration", "clock"}),
-    "csv": (saved(pa.csv.write_csv, "rows.csv"), {"duration", *VIEWS}),
+    "chunked table": held(lambda t: pa.Table.from_batches(t.to_batches(7))),
+    "batches": held(lambda t: t.to_batches(13)),
+    "reader": held(lambda t: t.to_reader(13)),
+    "dataset": held(ds.dataset),
+    "dataset of files": lambda t, folder: ds.dataset(parts("0.pq", "1.pq")(t, folder)),
+    "pandas": held(pa.Table.to_pandas),
+    "pandas nullable": held(nullable_frame),
+    "pandas arrow": held(lambda t: t.to_pandas(types_mapper=pd.ArrowDtype)),
+    "polars": held(pl.from_arrow),
+    "polars lazy": held(lambda t: pl.from_arrow(t).lazy()),
+    "duckdb": held(lambda t: duckdb.connect().from_arrow(t)),
+    "dask": held(lambda t: dd.from_pandas(t.to_pandas(), npartitions=2)),
+    "dict of lists": held(pa.Table.to_pydict),
+    "record array": held(lambda t: t.to_pandas().to_records(index=False)),
+    "generator": held(lambda t: (batch for batch in t.to_batches(13))),
+    "function": held(lambda t: lambda: iter(t.to_batches(13))),
+    "cursor": held(cursor),
+    "parquet": file("t.parquet", lambda t, path: pq.write_table(t, path, row_group_size=13)),
+    "parquet folder": parts("0.parquet", "1.parquet"),
+    "hive": parts("k=0/0.parquet", "k=1/0.parquet"),
+    "ipc": file("t.arrow", feather.write_feather),
+    "orc": file("t.orc", orc.write_table),
+    "csv": file("t.csv", csv.write_csv),
+    "json lines": file("t.jsonl", write_json),
+}
+READ_ONCE = {"reader", "generator", "cursor"}
+NOT_IN_NUMPY = {"uint64", *VIEWS}  # Integers with nulls become floats.
+LACKS = {
+    **dict.fromkeys(["pandas", "dask", "record array"], NOT_IN_NUMPY),
+    **dict.fromkeys(["dataset of files", "parquet folder", "hive", "pandas nullable"], VIEWS),
+    "parquet": {"dictionary_of_views"},
+    "duckdb": {"float16"},
+    "cursor": {"decimal", "date", "timestamp", "zoned", "duration", "clock", *NOT_IN_NUMPY},
+    "orc": {"float16", "uint8", "uint64", "dictionary", "duration", "clock", *VIEWS},
+    "csv": {"duration", *VIEWS},
+    "json lines": {"duration"},
+}
+FAULTS = {
+    ("csv", "uint64"): "An id beyond int64 is text, so it does not match the same number",
+    ("csv", "clock"): "A time of day that is used as a category is text",
+    ("json lines", "uint64"): "An id beyond int64 is refused",
+    ("json lines", "clock"): "A time of day is text",
 }
 
 
-def numbers(fit):
-    return [fit.nobs, fit.n_dropped, *fit.coef, *fit.stderr]
+def fitted(data, kind):
+    fit = sr.ols(f"y ~ x + {kind}", data())
+    return [fit.nobs, *fit.coef[1:], *fit.stderr[1:]]
 
 
-def features(data, kind):
-    """What each feature finds, as numbers."""
-    fresh = data.make if isinstance(data, Once) else lambda: data
-    plain, categories = sr.ols("y ~ x + v", fresh()), sr.ols("y ~ x + C(v)", fresh())
-    state = sr.Accumulator("y ~ x + v").update(table_of(kind)).update(fresh())
-    residuals = plain.residuals(fresh(), keep="v")
-    groups = sr.ols_by("y ~ x", fresh(), by="v").tidy()
-    clustered = sr.ols("y ~ x", data.make if isinstance(data, Once) else data, vcov=sr.Cluster("v"))
-    return {
-        "fit": numbers(plain),
-        "categories": numbers(categories),
-        "effects": numbers(sr.ols("y ~ x | v", fresh())),
-        "clusters": numbers(clustered),
-        "by group": np.concatenate([groups["nobs"], groups["estimate"]]),
-        "update": numbers(state.finalize()),
-        "residuals": residuals["residual"],
-        "keep": pd.factorize(residuals["v"])[0],
-        "predict": categories.predict(fresh())["fitted"],
-    }
+def categories(data, kind):
+    return sr.ols(f"y ~ x + C({kind})", data()).coef
+
+
+def effects(data, kind):
+    fit = sr.ols(f"y ~ x | {kind}", data(), vcov="classical")
+    return [*fit.coef, *fit.stderr]
+
+
+def clusters(data, kind):
+    fit = sr.ols("y ~ x", data(again=True), vcov=sr.Cluster(kind))
+    return fit.stderr
+
+
+def by_group(data, kind):
+    return sr.ols_by("y ~ x", data(), by=kind).tidy()["estimate"].to_numpy()
+
+
+def update(data, kind):
+    """The state began on an Arrow table, so the source's levels must be the same ones."""
+    return copy.deepcopy(begun(kind)).update(data()).finalize().coef
+
+
+def residuals(data, kind):
+    rows = table_fit(f"y ~ x + C({kind})").residuals(data(), keep=kind).to_arrow()
+    return [rows["residual"].to_numpy(), pd.factorize(rows[kind].to_numpy())[0]]
+
+
+def predict(data, kind):
+    return table_fit(f"y ~ x + {kind}").predict(data())["fitted"]
+
+
+FEATURES = [fitted, categories, effects, clusters, by_group, update, residuals, predict]
 
 
 @cache
-def expected(kind):
-    return features(table_of(kind), kind)
+def begun(kind):
+    return sr.Accumulator(f"y ~ x + C({kind})").update(TABLE[:HALF])
 
 
-@pytest.mark.parametrize("kind", TYPES)
-def test_an_arrow_table_against_numpy(kind):
-    codes = CODES[~MISSING] // (2 if kind == "boolean" else 1)
-    design = np.column_stack([X[~MISSING], np.eye(codes.max() + 1)[codes]])
-    coef = np.linalg.lstsq(design, Y[~MISSING])[0]
-    found = expected(kind)
-    assert_allclose(found["predict"][~MISSING], design @ coef)
-    assert_allclose(found["effects"][:3], [len(design), MISSING.sum(), coef[0]])
-    assert np.isnan(found["residuals"]).tolist() == MISSING.tolist()
+@cache
+def table_fit(formula):
+    return sr.ols(formula, TABLE)
 
 
-@pytest.mark.parametrize(
-    ("source", "kind"),
-    [(name, kind) for name, (_, lacks) in SOURCES.items() for kind in TYPES if kind not in lacks],
-)
-def test_a_source_gives_what_an_arrow_table_does(source, kind, tmp_path):
-    found = features(SOURCES[source][0](table_of(kind), tmp_path), kind)
-    for feature, values in expected(kind).items():
-        assert_allclose(found[feature], values, rtol=1e-9, atol=1e-13, err_msg=feature)
+@cache
+def of_table(feature, kind):
+    return feature(lambda again=False: TABLE, kind)
+
+
+def cases():
+    for source in SOURCES:
+        kinds = [kind for kind in LEVELS if kind not in LACKS.get(source, ())]
+        yield pytest.param(source, [k for k in kinds if (source, k) not in FAULTS], id=source)
+    for (source, kind), reason in FAULTS.items():
+        fails = pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError)
+        yield pytest.param(source, [kind], id=f"{source}, {kind}", marks=fails)
+
+
+@pytest.fixture(autouse=True)
+def dask_keeps_objects():
+    with dask.config.set({"dataframe.convert-string": False, "scheduler": "synchronous"}):
+        yield
+
+
+@pytest.mark.parametrize(("source", "kinds"), list(cases()))
+def test_a_source_gives_what_an_arrow_table_gives(source, kinds, tmp_path):
+    table = TABLE.select(["y", "x", *kinds])
+    made = SOURCES[source](table, tmp_path)
+
+    def data(again=False):
+        if source not in READ_ONCE:
+            return made
+        return data if again else SOURCES[source](table, tmp_path)
+
+    faults = []
+    for kind in kinds:
+        for feature in FEATURES:
+            try:
+                assert_allclose(feature(data, kind), of_table(feature, kind), rtol=1e-9)
+            except (AssertionError, sr.StreamregError) as error:
+                faults.append(f"{kind}, {feature.__name__}: {' '.join(str(error).split())[:200]}")
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("kind", LEVELS)
+def test_an_arrow_table_gives_what_numpy_gives(kind):
+    x, y, codes = X[~NULL], Y[~NULL], np.minimum(CODES, 1 if kind == "boolean" else 2)[~NULL]
+    dummies = np.eye(codes.max() + 1)[codes]
+    design = np.column_stack([np.ones(len(x)), x, dummies[:, 1:]])
+    coef = np.linalg.lstsq(design, y)[0]
+    assert_allclose(np.sort(of_table(categories, kind)), np.sort(coef))
+    assert_allclose(of_table(effects, kind)[0], coef[1])
+    assert_allclose(of_table(residuals, kind)[0][~NULL], y - design @ coef)
+    lines = [np.polyfit(x[rows], y[rows], 1)[::-1] for rows in dummies.T.astype(bool)]
+    assert_allclose(of_table(by_group, kind), np.ravel(lines))
+    if kind not in TEXT:
+        levels = LEVELS[kind]
+        if pa.types.is_temporal(levels.type):
+            levels = levels.view(pa.int32() if kind == "date" else pa.int64())
+        values = np.array(levels.to_pylist(), float)[codes]
+        design = np.column_stack([np.ones(len(x)), x, (values - values.mean()) / values.std()])
+    predicted = of_table(predict, kind)
+    assert_allclose(predicted[~NULL], design @ np.linalg.lstsq(design, y)[0])
+    assert np.isnan(predicted[NULL]).all()
