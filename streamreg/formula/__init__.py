@@ -1,12 +1,11 @@
 """The formula language: text becomes terms, with no data."""
 
-from streamreg.formula.coding import CodedTerm, coded_terms
-from streamreg.formula.constants import ColumnSummary, Pending
 from streamreg.formula.equations import parse_hypotheses
 from streamreg.formula.expression import Expression
 from streamreg.formula.expression_parser import parse_expression
-from streamreg.formula.factors import Category, Factor, Powers, Spline, Term
+from streamreg.formula.factors import Category, ColumnSummary, Factor, Pending, Powers, Spline, Term
 from streamreg.formula.model import Formula, Model, parse
+from streamreg.formula.terms import CodedTerm, coded_terms
 
 __all__ = [
     "Category",

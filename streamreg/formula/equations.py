@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from streamreg.errors import FormulaError, unknown_name
-from streamreg.formula.limits import MAX_BRACKETS
 from streamreg.formula.tokens import (
+    MAX_BRACKETS,
     NUMBER,
     QUOTED_NAME,
     number_value,
@@ -21,7 +21,6 @@ Hypothesis = tuple[dict[str, float], float]
 # The weight of each coefficient, and under None the constant.
 _Linear = dict[str | None, float]
 
-_SPACE = re.compile(r"\s*")
 _NUMBER = re.compile(NUMBER)
 _QUOTED = re.compile(QUOTED_NAME)
 _NAME_ENDS = re.compile(r"\s*(?:[-+*/=,)]|$)")
@@ -40,12 +39,11 @@ class _Parser:
     def __init__(self, text: str, names: list[str]) -> None:
         self._text = text
         self._position = 0
-        self._names = set(names)
-        self._in_order = names
-        self._by_squeezed: dict[str, list[str]] = {}
+        self._names = dict.fromkeys(names)
+        self._by_spelling: dict[str, list[str]] = {}
         for name in names:
-            self._by_squeezed.setdefault(_squeeze(name), []).append(name)
-        self._longest = 2 * max(map(len, names), default=0)  # with room for added spaces
+            self._by_spelling.setdefault(_normalized(name), []).append(name)
+        self._longest = 2 * max(map(len, names), default=0)  # A name may gain spaces.
 
     def hypotheses(self) -> list[Hypothesis]:
         hypotheses = self._equations()
@@ -129,12 +127,12 @@ class _Parser:
         """The name as written or, in a call such as `I(x**2)`, but for its spacing."""
         if written in self._names:
             return written
-        alike = self._by_squeezed.get(_squeeze(written), []) if "(" in written else []
+        alike = self._by_spelling.get(_normalized(written), []) if "(" in written else []
         return alike[0] if len(alike) == 1 else None
 
     def _skip_space(self) -> int:
-        if space := _SPACE.match(self._text, self._position):
-            self._position = space.end()
+        while self._text[self._position : self._position + 1].isspace():
+            self._position += 1
         return self._position
 
     def _take(self, *symbols: str) -> str | None:
@@ -156,10 +154,10 @@ class _Parser:
         written = _UNKNOWN.match(self._text, self._position)
         if not written:
             return self._unexpected()
-        return self._error(str(unknown_name("term", written[0].strip(), self._in_order)))
+        return self._error(str(unknown_name("term", written[0].strip(), list(self._names))))
 
 
-def _squeeze(text: str) -> str:
+def _normalized(text: str) -> str:
     return "".join(text.split()).replace('"', "'")
 
 

@@ -1,12 +1,18 @@
-"""A syntax tree becomes an expression. Whatever is not listed here is refused."""
+"""Tokens become an expression, by way of Python's parser. Nothing is ever run.
+
+Each token goes on a line of its own, and each name, number or string becomes a placeholder. So
+a line number leads back to a token, and Python's keywords and literals play no part. Whatever
+syntax is not listed here is refused.
+"""
 
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
-from streamreg.errors import unknown_name
+from streamreg.errors import FormulaError, unknown_name
 from streamreg.formula.expression import (
     DATE_PARTS,
     FROM_DATA,
@@ -18,12 +24,25 @@ from streamreg.formula.expression import (
     Literal,
     Operation,
 )
-from streamreg.formula.limits import MAX_LENGTH
-from streamreg.formula.syntax import Syntax
-from streamreg.formula.tokens import require_text, tokenize
+from streamreg.formula.tokens import (
+    BOOLEANS,
+    KEYWORDS,
+    MAX_LENGTH,
+    Span,
+    number_value,
+    require_text,
+    string_value,
+    tokenize,
+    unquote,
+)
 
-TERM_FUNCTIONS = frozenset({"C", "poly", "bs", "offset"})
-
+TERM_PARAMETERS = {
+    "offset": "x",
+    "C": "x, ref",
+    "poly": "x, degree, raw",
+    "bs": "x, df, knots, degree, include_intercept, lower_bound, upper_bound, extrapolation",
+}
+"""The functions that make a term and not a value."""
 _FUNCTIONS = MATHS | DATE_PARTS | STANDARDIZERS | {"I", "Q", "is_null"}
 _SYNONYMS = {f"{module}.{name}": name for module in ("np", "numpy") for name in MATHS}
 _SYNONYMS |= {"is.na": "is_null", "np.isnan": "is_null", "np.absolute": "abs"}
@@ -38,6 +57,10 @@ _ARITHMETIC: dict[type[ast.operator], tuple[str, Callable[[Any, Any], Any]]] = {
 }
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">"}
 _COMPARISONS[ast.GtE] = ">="
+MAX_DEPTH = 100  # operations applied one to the result of another
+_IN_PYTHON = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
+_RESPELLED = ("**", "and", "or")
+_TOO_DEEP = f"An expression may be at most {MAX_DEPTH} operations deep."
 
 
 def parse_expression(text: str) -> Expression:
@@ -57,11 +80,100 @@ def parse_expression(text: str) -> Expression:
     return expression
 
 
-class ExpressionParser(Syntax):
+class ExpressionParser:
+    """Turns the syntax tree of a span of tokens into expressions."""
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self._lines = [
+            _IN_PYTHON.get(text, text) if kind == "symbol" or text in KEYWORDS else f"_{index}"
+            for index, (kind, text, _) in enumerate(span.tokens[:-1])
+        ]
+        self.root = self._parse()
+
+    def _parse(self) -> ast.expr:
+        span = self.span
+        if not self._lines:
+            raise span.unexpected(0)
+        for index, token in enumerate(span.tokens[:-1]):
+            if token.text in (".", ":", "~"):
+                raise span.unexpected(index)
+            if index and self._lines[index][0] == self._lines[index - 1][0] == "_":
+                raise span.unexpected(index)
+        try:
+            root = ast.parse("(" + "\n".join(self._lines) + "\n)", mode="eval").body
+        except SyntaxError as error:
+            index = min((error.lineno or 1) - 1, len(self._lines))
+            equals = [i for i in span.outermost() if span.tokens[i].text == "="]
+            if equals:
+                raise span.unexpected(equals[0], "Compare with '=='.") from None
+            raise span.unexpected(index) from None
+        except (RecursionError, MemoryError):  # how the parser reports its own limits
+            raise span.error(_TOO_DEEP) from None
+        level: list[ast.AST] = [root]
+        for _ in range(MAX_DEPTH + 2):  # a leaf and its context come below the last operation
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            raise span.error(_TOO_DEEP)
+        return root
+
+    def error(self, message: str, node: ast.expr | ast.keyword) -> FormulaError:
+        return self.span.error(message, node.lineno - 1)
+
+    def word(self, node: ast.expr | ast.keyword) -> str:
+        """The text of the token that `node` starts with."""
+        return self.span.tokens[node.lineno - 1].text
+
+    def function(self, node: ast.expr) -> str | None:
+        """The name of the function, if `node` is a call of one."""
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            return self.word(node.func)
+        return None
+
+    def _atom(self, index: int) -> Expression:
+        kind, text, start = self.span.tokens[index]
+        if kind == "number":
+            return Literal(number_value(text, self.span.text, start))
+        if kind == "string":
+            return Literal(string_value(text))
+        return Literal(BOOLEANS[text]) if text in BOOLEANS else Column(unquote(text))
+
+    def arguments(self, call: ast.Call, signature: str) -> dict[str, ast.expr]:
+        """The arguments of a call under the names of their parameters. The first is required."""
+        parameters, usage = signature.split(", "), f"Write {self.word(call)}({signature})."
+        if len(call.args) > len(parameters):
+            raise self.error(f"Too many arguments. {usage}", call.args[len(parameters)])
+        bound = dict(zip(parameters, call.args, strict=False))
+        for keyword in call.keywords:
+            name = self.word(keyword)
+            if name not in parameters or name in bound:
+                problem = "Repeated" if name in bound else "Unknown"
+                raise self.error(f"{problem} argument {name!r}. {usage}", keyword)
+            bound[name] = keyword.value
+        if parameters[0] not in bound:
+            raise self.error(f"An argument is missing. {usage}", call)
+        return bound
+
+    def display(self, node: ast.expr) -> str:
+        """`node` as it was written, with the spacing and brackets that formulaic gives names."""
+        indices = range(node.lineno - 1, node.end_lineno or node.lineno)
+        operators = [self.span.tokens[i].text for i in indices if self._lines[i] in _RESPELLED]
+        if {"&", "|"} & set(operators):
+            node = _BracketComparisons().visit(ast.parse(ast.unparse(node)))
+        spellings = iter(operators)
+
+        def restore(match: re.Match[str]) -> str:
+            if not match[1]:
+                return next(spellings)
+            atom = self._atom(int(match[1]))
+            return str(atom) if isinstance(atom, Literal) else self.span.tokens[int(match[1])].text
+
+        return re.sub(r"_(\d+)|\*\*|\band\b|\bor\b", restore, ast.unparse(node))
+
     def expression(self, node: ast.expr) -> Expression:
         match node:
             case ast.Name():
-                return self.atom(node.lineno - 1)
+                return self._atom(node.lineno - 1)
             case ast.UnaryOp(ast.Not(), operand):
                 return Operation("not", (self.expression(operand),))
             case ast.UnaryOp(ast.UAdd(), operand):
@@ -147,16 +259,16 @@ class ExpressionParser(Syntax):
     def _call(self, node: ast.Call) -> Expression:
         written = self.word(node.func)
         name = _SYNONYMS.get(written, written)
-        if name in TERM_FUNCTIONS:
+        if name in TERM_PARAMETERS:
             raise self.error(f"{name}() makes a term, so it cannot be in an expression.", node)
         if name in ("factor", "as.factor"):
             raise self.error(f"Write C(x) for {name}(x).", node)
         if name not in _FUNCTIONS:
-            known = sorted(_FUNCTIONS | TERM_FUNCTIONS, key=lambda f: (f in DATE_PARTS, f))
+            known = sorted([*_FUNCTIONS, *TERM_PARAMETERS], key=lambda f: (f in DATE_PARTS, f))
             raise self.error(str(unknown_name("function", written, known)), node)
         if name in STANDARDIZERS:
             return self._standardizer(name, node)
-        argument = self.arguments(node, ["x"])["x"]
+        argument = self.arguments(node, "x")["x"]
         if name == "Q":
             return Column(str(self.constant(argument)))
         inner = self.expression(argument)
@@ -164,7 +276,7 @@ class ExpressionParser(Syntax):
 
     def _standardizer(self, name: str, node: ast.Call) -> Expression:
         neutral = {"center": 0} if name == "center" else {"center": 0, "scale": 1}
-        arguments = self.arguments(node, ["x", *neutral])
+        arguments = self.arguments(node, ", ".join(["x", *neutral]))
         constants = []
         for parameter, when_off in neutral.items():
             value = self.constant(arguments[parameter]) if parameter in arguments else True
@@ -180,3 +292,15 @@ class ExpressionParser(Syntax):
             if center != FROM_DATA and scale == FROM_DATA:
                 raise self.error("With center= given, scale() needs scale= too.", node)
         return Operation(name, (self.expression(arguments["x"]), *constants))
+
+
+class _BracketComparisons(ast.NodeTransformer):
+    """Writes `(a > 0) & (b > 0)`, which means the same in Python as in R."""
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.BoolOp:
+        values = [self.visit(value) for value in node.values]
+        node.values = [
+            ast.Name(f"({ast.unparse(value)})") if isinstance(value, ast.Compare) else value
+            for value in values
+        ]
+        return node

@@ -8,12 +8,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from streamreg.errors import FormulaError
-from streamreg.formula.algebra import Remarks, expand_terms, remarks_on
-from streamreg.formula.constants import Found, Pending, freeze_factor, pending_in
 from streamreg.formula.expression import Literal, Operation
-from streamreg.formula.factor_parser import FactorParser
-from streamreg.formula.factors import Factor, Term
-from streamreg.formula.parser import Parts, parse_parts
+from streamreg.formula.factors import Factor, Found, Pending, Term, freeze_factor, pending_in
+from streamreg.formula.parser import FactorParser, Parts, parse_parts
+from streamreg.formula.terms import Remarks, expand_terms, remarks_on
 from streamreg.formula.tokens import require_text, tokenize
 
 
@@ -116,7 +114,7 @@ class Model:
 
     def freeze(self, found: Found) -> Model:
         """The same model under the same names, with the constants that `found` settles."""
-        return self._with_factors(lambda factor: freeze_factor(factor, found))
+        return self.map_factors(lambda factor: freeze_factor(factor, found))
 
     def to_dict(self) -> dict[str, Any]:
         """The expanded formula and, by name, the definition of each factor that was frozen."""
@@ -133,14 +131,15 @@ class Model:
             require_text(definition, "A factor")
             return replace(FactorParser(tokenize(definition)).factor(), name=factor.name)
 
-        return parse(saved["formula"]).outline._with_factors(restore)
+        return parse(saved["formula"]).outline.map_factors(restore)
 
     def within(self, other: Model) -> Model:
         """The same model with the other's factors, and so its constants, where names match."""
         by_name = {factor.name: factor for factor in other.factors}
-        return self._with_factors(lambda factor: by_name.get(factor.name, factor))
+        return self.map_factors(lambda factor: by_name.get(factor.name, factor))
 
-    def _with_factors(self, change: Callable[[Factor], Factor]) -> Model:
+    def map_factors(self, change: Callable[[Factor], Factor]) -> Model:
+        """The same model with `change` applied to each factor."""
         changed = {factor: change(factor) for factor in self.factors}
 
         def terms(old: tuple[Term, ...]) -> tuple[Term, ...]:

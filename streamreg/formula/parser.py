@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass
 from itertools import islice
 
-from streamreg.formula.algebra import Chain, Dot, Node, Power
-from streamreg.formula.factor_parser import FactorParser
-from streamreg.formula.factors import Category, Factor, Term
-from streamreg.formula.limits import MAX_FACTORS
+from streamreg.formula.expression_parser import TERM_PARAMETERS, ExpressionParser
+from streamreg.formula.factors import Category, Factor, Powers, Spline, Term, Transform
+from streamreg.formula.terms import MAX_FACTORS, Chain, Dot, Node, Power
 from streamreg.formula.tokens import Span, number_value, tokenize, unquote
 
 _SIGNS = ("+", "-")
 _SHAPES = ("~", "~|", "~|~", "~||~")
 _ARITHMETIC_ADVICE = "Arithmetic goes inside I(), as in I(2 * x)."
+MAX_DEGREE = 30  # of poly and bs
+MAX_KNOTS = 1_000
+Arguments = dict[str, ast.expr]
 
 
 @dataclass(frozen=True)
@@ -225,3 +228,79 @@ class _Parser:
 
 def _chain(steps: list[tuple[str, Node]]) -> Node:
     return steps[0][1] if len(steps) == 1 else Chain(tuple(steps))
+
+
+class FactorParser(ExpressionParser):
+    """Reads a call in a formula, such as `log(x)` or `bs(x, df=4)`."""
+
+    def factor(self) -> Factor:
+        call, function = self.root, self.function(self.root)
+        if not isinstance(call, ast.Call) or function not in TERM_PARAMETERS:
+            expression = self.expression(call)  # before `display`, which takes it as valid
+            return Factor(self.display(call), expression)
+        arguments = self.arguments(call, TERM_PARAMETERS[function])
+        expression = self.expression(arguments["x"])
+        transform: Transform | None = None
+        if function == "poly":
+            powers = self._powers(arguments)
+            name = f"poly({self.display(arguments['x'])}, {powers.degree}, raw=True)"
+            return Factor(name, expression, powers)
+        if function == "C":
+            transform = self._category(arguments)
+        elif function == "bs":
+            transform = self._spline(arguments)
+        return Factor(self.display(call), expression, transform)
+
+    def _category(self, arguments: Arguments) -> Category:
+        if "ref" not in arguments:
+            return Category()
+        if "treatment" in self.word(arguments["ref"]).lower() and self.function(arguments["ref"]):
+            raise self.error("Name the reference level as in C(x, ref='a').", arguments["ref"])
+        return Category(self.constant(arguments["ref"]))
+
+    def _powers(self, arguments: Arguments) -> Powers:
+        if not self._flag(arguments, "raw", default=True):
+            message = "poly() gives raw powers only. Orthogonal ones fit the same values."
+            raise self.error(message, arguments["raw"])
+        return Powers(self._whole(arguments, "degree", 1, MAX_DEGREE, default=1))
+
+    def _spline(self, arguments: Arguments) -> Spline:
+        if "extrapolation" in arguments and self.constant(arguments["extrapolation"]) != "extend":
+            message = "bs() always extends its end pieces, as with extrapolation='extend'."
+            raise self.error(message, arguments["extrapolation"])
+        if "df" in arguments and "knots" in arguments:
+            raise self.error("bs() takes df or knots, not both.", arguments["knots"])
+        degree = self._whole(arguments, "degree", 0, MAX_DEGREE, default=3)
+        include_intercept = self._flag(arguments, "include_intercept", default=False)
+        knotless = degree + include_intercept
+        df = self._whole(arguments, "df", max(knotless, 1), knotless + MAX_KNOTS, default=knotless)
+        items = self.items(arguments["knots"]) if "knots" in arguments else []
+        if len(items) > MAX_KNOTS:
+            raise self.error(f"bs() takes at most {MAX_KNOTS:,} knots.", items[MAX_KNOTS])
+        knots = tuple(sorted(float(self.number(item)) for item in items))
+        lower, upper = (
+            float(self.number(arguments[bound])) if bound in arguments else None
+            for bound in ("lower_bound", "upper_bound")
+        )
+        if df > knotless:
+            spline = Spline(degree, df, None, lower, upper, include_intercept)
+        else:
+            spline = Spline(degree, None, knots, lower, upper, include_intercept)
+        if fault := spline.fault if spline.size else "degree 0 needs df or knots":
+            raise self.error(f"In bs(), {fault}.", self.root)
+        return spline
+
+    def _whole(self, arguments: Arguments, name: str, least: int, most: int, default: int) -> int:
+        if name not in arguments:
+            return default
+        value = self.number(arguments[name])
+        if value != int(value) or not least <= value <= most:
+            message = f"{name} must be a whole number from {least} to {most:,}."
+            raise self.error(message, arguments[name])
+        return int(value)
+
+    def _flag(self, arguments: Arguments, name: str, default: bool) -> bool:
+        value = self.constant(arguments[name]) if name in arguments else default
+        if not isinstance(value, bool):
+            raise self.error(f"{name} must be True or False.", arguments[name])
+        return value

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamreg.errors import FormulaError
-from streamreg.formula.limits import MAX_BRACKETS, MAX_LENGTH
 
+MAX_LENGTH = 1_000_000  # characters
+MAX_BRACKETS = 50  # open at once
 NAME = r"\.?[^\W\d][\w.]*"
 QUOTED_NAME = r"`(?:[^`]|``)*+`"
 NUMBER = r"(?:[0-9](?:_?[0-9])*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"

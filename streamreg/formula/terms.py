@@ -1,14 +1,18 @@
-"""What the operators of a formula do to sets of terms."""
+"""What the operators of a formula do to terms, and which columns each term then gives."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from streamreg.errors import FormulaError
-from streamreg.formula.factors import Factor, Term
-from streamreg.formula.limits import MAX_EXPANSION, MAX_FACTORS, MAX_PRODUCTS
+from streamreg.formula.factors import Factor, Spline, Term
+
+MAX_EXPANSION = 10_000  # terms at any step of the expansion
+MAX_PRODUCTS = 300_000  # terms formed during the expansion, repeats included
+MAX_FACTORS = 12  # in one interaction
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ def expand_terms(node: Node, dot: Sequence[str] = ()) -> tuple[Term, ...]:
 
 
 def remarks_on(nodes: Iterable[Node]) -> Remarks:
-    # Two stand-ins for `.`, which asks for every interaction that there is, even if there is none.
+    # Two made-up columns stand for `.`, so that `.^2` never counts as a column crossed with itself.
     expansion = _Expansion(["", " "])
     for node in nodes:
         expansion.terms(node)
@@ -109,7 +113,7 @@ class _Expansion:
             if len(key) > MAX_FACTORS:
                 raise FormulaError(f"An interaction may have at most {MAX_FACTORS} factors.")
             if len(terms) > MAX_EXPANSION:
-                raise too_many_terms()
+                raise _too_many_terms()
             if self._formed > MAX_PRODUCTS:
                 raise FormulaError(
                     f"Expanding the formula takes more than {MAX_PRODUCTS:,} products of terms."
@@ -117,9 +121,68 @@ class _Expansion:
         return terms
 
 
-def too_many_terms() -> FormulaError:
+def _too_many_terms() -> FormulaError:
     return FormulaError(f"The formula expands to more than {MAX_EXPANSION:,} terms.")
 
 
 def _products(left: Iterable[tuple[Factor, ...]], right: _Terms) -> Iterable[tuple[Factor, ...]]:
     return (first + second for first in left for second in right.values())
+
+
+@dataclass(frozen=True)
+class CodedTerm:
+    """A block of columns: the products of its factors' columns, the first varying fastest."""
+
+    term: Term
+    factors: tuple[Factor, ...]
+    reduced: frozenset[Factor]
+    """The factors that lose a column: a category its reference level, and a spline with
+    `include_intercept` its first."""
+
+
+# The factors of a block, and those of them that are reduced.
+_Block = tuple[frozenset[Factor], frozenset[Factor]]
+
+
+def coded_terms(
+    terms: Iterable[Term], intercept: bool, categorical: Container[Factor]
+) -> list[CodedTerm]:
+    """The blocks of the design in order, the intercept aside. A term may give several, or none.
+
+    A categorical factor with all its levels spans the constant and its own contrasts. So a term
+    spans one piece for each subset of its categorical factors. It contributes the pieces that no
+    earlier term has spanned, joined where they can be. These are the columns of formulaic.
+    """
+    spanned: set[frozenset[Factor]] = {frozenset()} if intercept else set()
+    coded = []
+    for term in terms:
+        reducible = [f for f in term.factors if f in categorical or _sums_to_one(f)]
+        always = frozenset(term.factors).difference(reducible)
+        subsets = product(*(((factor,), ()) for factor in reducible))
+        pieces = [piece for subset in subsets if (piece := always.union(*subset)) not in spanned]
+        spanned.update(pieces)
+        if len(spanned) > MAX_EXPANSION + 1:
+            raise _too_many_terms()
+        for factors, reduced in _join((piece, piece - always) for piece in sorted(pieces, key=len)):
+            coded.append(CodedTerm(term, tuple(f for f in term.factors if f in factors), reduced))
+    return coded
+
+
+def _sums_to_one(factor: Factor) -> bool:
+    return isinstance(factor.transform, Spline) and factor.transform.include_intercept
+
+
+def _join(pieces: Iterable[_Block]) -> Iterable[_Block]:
+    """A block, and the same block times a reduced factor, make that block times the full one."""
+    arrival: dict[_Block, int] = {}
+    for index, (factors, reduced) in enumerate(pieces):
+        while partners := [
+            (arrival[block], block)
+            for factor in reduced
+            if (block := (factors - {factor}, reduced - {factor})) in arrival
+        ]:
+            _, earliest = min(partners)
+            del arrival[earliest]
+            reduced = earliest[1]
+        arrival[factors, reduced] = index
+    return arrival
