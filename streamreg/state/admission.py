@@ -1,8 +1,8 @@
 """Which of the files of an update are new to a ledger.
 
 A file is one that was counted if it has that one's path. At a new path it is one that was counted
-if it is a lookalike of it (`Record.likenesses`), and that one has left its place or has been copied
-along with others. Where new files may hold counted rows, the update is refused.
+if they share a fingerprint, and that one has left its place or has been copied along with others.
+Where new files may hold counted rows, the update is refused.
 """
 
 import os
@@ -21,14 +21,14 @@ def admit(
     keep_deleted: bool = False,
 ) -> tuple[Ledger, list[DataFile]]:
     """The ledger with the source's files in it, and those of them that it did not have."""
-    doubtful = {
+    unverified = {
         file: stamp
         for file, stamp in zip(source.files, map(Stamp.of, source.files), strict=True)
         if stamp not in [record.stamp for record in ledger.at(file.path) if not record.deleted]
     }
     update = _Update(ledger, source)
-    for file, digest in zip(doubtful, digests(list(doubtful)), strict=True):
-        update.place(file, Record.of(file, doubtful[file], digest))
+    for file, digest in zip(unverified, digests(list(unverified)), strict=True):
+        update.place(file, Record.of(file, unverified[file], digest))
     update.follow_copies()
     update.require_none_changed()
     gone = update.gone() if update.new or keep_deleted else []
@@ -54,7 +54,7 @@ class _Update:
         self.new: dict[DataFile, Record] = {}
 
     def place(self, file: DataFile, record: Record) -> None:
-        earlier = next((r for r in self._earlier_selves(record) if r not in self.known), None)
+        earlier = next((r for r in self._earlier_records(record) if r not in self.known), None)
         if earlier is None:
             self.new[file] = record
         elif earlier.path not in self._listed and self._source.exists(earlier.path):
@@ -63,7 +63,8 @@ class _Update:
         else:
             self.known[earlier] = record
 
-    def _earlier_selves(self, record: Record) -> Iterator[Record]:
+    def _earlier_records(self, record: Record) -> Iterator[Record]:
+        """The counted files that this one may be, the likeliest first."""
         yield from (r for r in self._ledger.at(record.path) if r.digest == record.digest)
         for other in self._ledger.lookalikes(record):
             rotated = other.stamp.inode == record.stamp.inode != 0
@@ -73,13 +74,13 @@ class _Update:
 
     def follow_copies(self) -> None:
         """One file may have the name and bytes of another by chance, but several do not."""
-        twins = {
+        namesakes = {
             file: originals
             for file, record in self.new.items()
             if (originals := [r for r in self._ledger.lookalikes(record) if r.name == record.name])
         }
-        several = len({originals[0].digest for originals in twins.values()}) > 1
-        for file, originals in twins.items():
+        several = len({originals[0].digest for originals in namesakes.values()}) > 1
+        for file, originals in namesakes.items():
             absent = [r for r in originals if r.path not in self._listed and r not in self.known]
             if several and absent:
                 self.known[absent[0]] = self.new.pop(file)
@@ -94,10 +95,10 @@ class _Update:
     def require_none_changed(self) -> None:
         """No new file may be where a counted one is, or would be if it moved as others did."""
         moves = dict(_move(now.path, then.path) for then, now in self.known.items())
-        copies = {now: then for then, now in self._copied.items()}
+        originals = {now: then for then, now in self._copied.items()}
         for record in self.new.values():
             left = (path for path in _moved(record.path, moves) if not self._source.exists(path))
-            for path in (record.path, *left, *_moved(record.path, copies)):
+            for path in (record.path, *left, *_moved(record.path, originals)):
                 if any(earlier not in self.known for earlier in self._ledger.at(path)):
                     raise StateError(
                         f"{record.path} has changed since this state counted it, and its old rows "

@@ -16,9 +16,11 @@ from streamreg.sources import DataFile
 from streamreg.sources.files.datafile import Keys, is_uri, reading
 from streamreg.sources.files.digests import digest_of
 
+Fingerprint = tuple[Any, ...]
+
 
 class Stamp(NamedTuple):
-    """While it holds, the bytes need no check. A URI has 0 for the last two."""
+    """A file with the same stamp is taken to have the same bytes. A URI has no ctime or inode."""
 
     size: int
     mtime_ns: int
@@ -60,8 +62,8 @@ class Record(NamedTuple):
         return os.path.basename(self.path)
 
     @property
-    def likenesses(self) -> tuple[tuple[Any, ...], ...]:
-        """What it shares, one or another, with itself after a move."""
+    def fingerprints(self) -> tuple[Fingerprint, ...]:
+        """A move leaves at least one of these as it was. Records that share one are lookalikes."""
         _, time, _, inode = self.stamp
         content = self.digest, self.keys
         marks = (*content, self.name), (*content, time)
@@ -89,28 +91,29 @@ _Index = Mapping[Any, tuple[Record, ...]]
 
 @dataclass(frozen=True)
 class Ledger:
-    # Indexes of halving sizes, so that adding ledgers one by one never copies all of them.
-    _levels: tuple[_Index, ...] = ()
+    indexes: tuple[_Index, ...] = ()
+    """Records by path and by fingerprint. Each index is at most half as large as the one before,
+    so that adding ledgers one by one does not copy every record each time."""
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Ledger:
         index: dict[Any, list[Record]] = {}
         for record in records:
-            for key in (record.path, *record.likenesses):
+            for key in (record.path, *record.fingerprints):
                 index.setdefault(key, []).append(record)
         return cls(({key: tuple(found) for key, found in index.items()},) if index else ())
 
     def __iter__(self) -> Iterator[Record]:
-        for level in self._levels:
-            for key, found in level.items():
+        for index in self.indexes:
+            for key, found in index.items():
                 if isinstance(key, str):
                     yield from found
 
     def __add__(self, other: Ledger) -> Ledger:
         """Both ledgers, which must not share a file."""
-        if not (self._levels and other._levels):
-            return self if self._levels else other
-        smaller, larger = sorted((self, other), key=lambda ledger: len(ledger._levels[0]))
+        if not (self.indexes and other.indexes):
+            return self if self.indexes else other
+        smaller, larger = sorted((self, other), key=lambda ledger: len(ledger.indexes[0]))
         for record in smaller:
             twins = [r for r in larger.at(record.path) if r.machine == record.machine]
             twins += [r for r in larger.lookalikes(record) if not _coexist(r, record)]
@@ -120,29 +123,18 @@ class Ledger:
                     f"Both states have counted {record.path}{also}, so a merge would count its "
                     "rows twice. Build each state from files of its own."
                 )
-        return self._joined(other)
+        return _union(self, other)
 
     def revised(self, changes: Mapping[Record, Record], new: Iterable[Record]) -> Ledger:
         updated = Ledger.of(changes.get(record, record) for record in self) if changes else self
-        return updated._joined(Ledger.of(new))
+        return _union(updated, Ledger.of(new))
 
-    def at(self, path: str) -> list[Record]:
-        return self._find(path)
-
-    def _find(self, key: Any) -> list[Record]:
-        return [record for level in self._levels for record in level.get(key, ())]
+    def at(self, key: str | Fingerprint) -> list[Record]:
+        """The records with this path, or with this fingerprint."""
+        return [record for index in self.indexes for record in index.get(key, ())]
 
     def lookalikes(self, record: Record) -> list[Record]:
-        return [other for key in record.likenesses for other in self._find(key)]
-
-    def _joined(self, other: Ledger) -> Ledger:
-        levels: list[_Index] = []
-        for level in sorted((*self._levels, *other._levels), key=len, reverse=True):
-            while levels and len(levels[-1]) < 2 * len(level):
-                larger = levels.pop()
-                level = {**larger, **{key: larger.get(key, ()) + level[key] for key in level}}
-            levels.append(level)
-        return Ledger(tuple(levels))
+        return [other for key in record.fingerprints for other in self.at(key)]
 
     def snapshot(self) -> list[dict[str, Any]]:
         return [record._asdict() for record in sorted(self)]
@@ -152,6 +144,16 @@ class Ledger:
         return cls.of(map(Record.restored, saved))
 
 
+def _union(first: Ledger, second: Ledger) -> Ledger:
+    indexes: list[_Index] = []
+    for index in sorted((*first.indexes, *second.indexes), key=len, reverse=True):
+        while indexes and len(indexes[-1]) < 2 * len(index):
+            larger = indexes.pop()
+            index = {**larger, **{key: larger.get(key, ()) + index[key] for key in index}}
+        indexes.append(index)
+    return Ledger(tuple(indexes))
+
+
 def _coexist(first: Record, second: Record) -> bool:
-    """Whether lookalikes are two files now. A URI is not asked, and is taken to hold its own."""
+    """Whether lookalikes are two files now. A URI is not looked up, and is taken to exist."""
     return first.is_apart_from(second, bool) and second.is_apart_from(first, bool)

@@ -236,7 +236,7 @@ def test_the_work_of_adding_ledgers_is_nearly_linear():
         for number in range(count):
             total += Ledger.of([Record(f"/{number}", "", Stamp(1, 1), Counted(number), ())])
         assert len(list(total)) == count
-        assert len(total._levels) <= 16
+        assert len(total.indexes) <= 16
         return Counted.hashes
 
     assert work(10_000) < 20 * work(1_000)

@@ -1,4 +1,4 @@
-"""The parts that Spark never committed, or has overwritten and not yet deleted.
+"""Files that a log says are not data: Spark's uncommitted parts, and those of table formats.
 
 A Databricks job puts its id in the names of its parts. It leaves `_started_<id>` in their folder,
 and when it succeeds `_committed_<id>`, with the names that it added and removed. A vacuum deletes
@@ -20,8 +20,8 @@ from streamreg.sources.files.datafile import DataFile, Store
 _PART = re.compile(r"part-[0-9]+-(?:tid-([0-9]+)-|[0-9a-f]{8}-[0-9a-f]{4}-)")
 _KEY_FOLDERS = re.compile(r"(?:/[^/]+=[^/]*)*\Z")
 _BATCH = re.compile(r"([0-9]+)(\.compact)?")
-_MARKER_FOLDERS = ("_delta_log", "metadata", ".hoodie")
-_FORMATS = (
+_LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
+_TABLE_FORMATS = (
     ("Delta", re.compile("(.*)/_delta_log/"), "deltalake.DeltaTable(path).to_pyarrow_dataset()"),
     (
         "Iceberg",
@@ -106,41 +106,19 @@ def _log(folder: str, name: str, store: Store | None) -> Iterator[bytes]:
         ) from None
 
 
-class TableGuard:
-    """Looks for a table's log in every folder that encloses a file."""
-
-    def __init__(self) -> None:
-        self._checked: set[str] = set()
-
-    def check_local(self, folder: str) -> None:
-        _refuse_markers([folder + "/"])
-        while self._is_new(folder):
-            for marker in _MARKER_FOLDERS:
-                with suppress(OSError):
-                    names = os.listdir(os.path.join(folder, marker))
-                    _refuse_markers(f"{folder}/{marker}/{name}" for name in ["", *names])
-            folder = os.path.dirname(folder)
-
-    def check_remote(self, store: Store, root: list[str], listed: Iterable[str]) -> None:
-        """`listed` is everything under the path whose parts are `root`."""
-        _refuse_markers(store.prefix + path for path in listed)
-        for end in range(1, len(root)):
-            folder = "/".join(root[:end])
-            if self._is_new(store.prefix + folder):
-                for marker in _MARKER_FOLDERS:
-                    with suppress(OSError):  # A reader may have no right to the folders above.
-                        infos = store.files_in(f"{folder}/{marker}", recursive=False)
-                        _refuse_markers(store.prefix + info.path for info in infos)
-
-    def _is_new(self, folder: str) -> bool:
-        is_new = folder not in self._checked
-        self._checked.add(folder)
-        return is_new
+def refuse_table_in(folder: str, store: Store | None) -> None:
+    """Fail if the folder holds the log of a table format."""
+    for log in _LOG_FOLDERS:
+        with suppress(OSError):  # A reader may have no right to the folders above its own.
+            names = _names(f"{folder}/{log}", store)
+            # A local log counts even if it is empty.
+            refuse_tables(f"{folder}/{log}/{name}" for name in (names if store else ["", *names]))
 
 
-def _refuse_markers(paths: Iterable[str]) -> None:
+def refuse_tables(paths: Iterable[str]) -> None:
+    """Fail if a path shows that it belongs to a table format."""
     for path in paths:
-        for name, marker, remedy in _FORMATS:
+        for name, marker, remedy in _TABLE_FORMATS:
             if found := marker.match(path):
                 raise DataError(
                     f"{found[1]} is a table in the {name} format, whose files also hold rows that "

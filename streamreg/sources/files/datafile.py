@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -47,7 +47,7 @@ def store_key(uri: str) -> tuple[str, ...]:
     return *shown.split("/")[:3], credentials, options
 
 
-class reading:  # As a generator, this would take five times as long for every tiny file.
+class reading:  # A class, because @contextmanager is five times as slow and tiny files add up.
     """Turn the errors of Arrow and of the system into one that names the file."""
 
     def __init__(self, name: str) -> None:
@@ -120,7 +120,7 @@ class Store:
 
 
 def stamp_of(info: Any) -> tuple[int, int]:
-    """The size and time of a remote file, in whole seconds: listings and look-ups differ below."""
+    """A remote file's size and time, in whole seconds: listings and look-ups round differently."""
     return info.size, (info.mtime_ns or 0) // 10**9 * 10**9
 
 
@@ -142,11 +142,19 @@ class DataFile:
         with reading(self.path):
             if self.store is None:
                 file = pa.OSFile(self.path)
-                # Reading further ahead keeps a disk busy. Not every system or pyarrow can ask.
+                # Ask for more read-ahead, unless the system or pyarrow lacks these calls.
                 with suppress(AttributeError):
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
                 return file
             return self.store.filesystem.open_input_file(self.path.removeprefix(self.store.prefix))
+
+    def bytes_of(self, parts: range, count: int) -> int:
+        """How much of its size falls to some of `count` equal parts, for progress reports."""
+        return self.size * parts.stop // count - self.size * parts.start // count
+
+    def unfetched(self) -> DataFile:
+        """The same file without its bytes, for a position, which outlives its batch."""
+        return replace(self, contents=None)
 
     def head(self, size: int) -> bytes:
         with reading(self.path), self.open() as stream:

@@ -10,7 +10,7 @@ from streamreg.errors import DataError
 from streamreg.sources.base import Source
 from streamreg.sources.files.datafile import DataFile, Store, reading, stamp_of
 from streamreg.sources.files.file_set import FileSet, Listing, common_folder
-from streamreg.sources.files.listing import hive_keys
+from streamreg.sources.files.hive import hive_keys
 from streamreg.sources.frames import is_a
 from streamreg.sources.opening import open_source
 

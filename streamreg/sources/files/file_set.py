@@ -43,8 +43,8 @@ class FileSet(ABC):
     def exists(self, path: str) -> bool:
         """Whether a `DataFile.path` still exists.
 
-        A URI is only ever put to a store that these files are in, since its endpoint and keys are
-        not part of the path. One that belongs elsewhere is taken to exist.
+        A path has no endpoint or credentials, so a URI can be looked up only in a store that
+        these files are in. Any other URI is taken to exist.
         """
         if not is_uri(path):
             return os.path.exists(path)

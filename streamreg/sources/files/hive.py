@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from streamreg.sources.arrays import text_array
 from streamreg.sources.columns import EXTRA_MARK, loose, marked
-from streamreg.sources.files.datafile import DataFile
+from streamreg.sources.files.datafile import DataFile, Keys
 
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
 _OLD_MISSING = "NULL"  # as DuckDB wrote it up to version 1.4
@@ -23,13 +24,18 @@ _TYPES = (
 )
 
 
+def hive_keys(folders: Sequence[str]) -> Keys:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
+    return tuple({unquote(key): unquote(value) for key, value in pairs}.items())
+
+
 @dataclass(frozen=True)
 class HiveKeys:
     """The keys of a data set, each with the one type that suits all its values."""
 
-    fields: tuple[pa.Field, ...]
-    spelled_null: frozenset[str] = frozenset()
-    """The keys whose writer had a mark for missing values, so that NULL is a word."""
+    fields: tuple[pa.Field, ...] = ()
+    missing: tuple[str, ...] = ()
+    """How each of them spells a missing value."""
 
     @classmethod
     def of(cls, files: Iterable[DataFile], inner: Collection[str]) -> HiveKeys:
@@ -38,12 +44,13 @@ class HiveKeys:
         for file in files:
             for key, value in file.keys:
                 values.setdefault(key, set()).add(value)
-        fields, spelled_null = [], frozenset(key for key in values if _MISSING in values[key])
+        fields, missing = [], []
         for key, spellings in values.items():
-            field = pa.field(key, _type_of(spellings - {_missing(key, spelled_null)}))
+            missing.append(_MISSING if _MISSING in spellings else _OLD_MISSING)
+            field = pa.field(key, _type_of(spellings - {missing[-1]}))
             is_column = key in inner or len(spellings) > 1
             fields.append(field if is_column else marked(field, EXTRA_MARK))
-        return cls(tuple(fields), spelled_null)
+        return cls(tuple(fields), tuple(missing))
 
     def added_to(self, stored: pa.Schema, file: DataFile) -> pa.Schema:
         """A file's schema and its keys. A column of the file hides a key of the same name."""
@@ -57,33 +64,24 @@ class HiveKeys:
 
     def values(self, file: DataFile, names: Collection[str]) -> dict[str, pa.Array]:
         """Those of `names` that are keys of the file, as arrays of one value."""
-        spelled = dict(file.keys)
-        return {
-            field.name: self._value(spelled[field.name], field)
-            for field in self.fields
-            if field.name in names and field.name in spelled
-        }
-
-    def _value(self, text: str, field: pa.Field) -> pa.Array:
-        is_missing = text == _missing(field.name, self.spelled_null)
-        return pa.nulls(1, field.type) if is_missing else text_array([text]).cast(field.type)
-
-
-def _missing(key: str, spelled_null: Collection[str]) -> str:
-    return _MISSING if key in spelled_null else _OLD_MISSING
+        spelled, values = dict(file.keys), {}
+        for field, missing in zip(self.fields, self.missing, strict=True):
+            if field.name in names and (text := spelled.get(field.name)) is not None:
+                value = pa.nulls(1) if text == missing else text_array([text])
+                values[field.name] = value.cast(field.type)
+        return values
 
 
 def _type_of(spellings: set[str]) -> pa.DataType:
     if not spellings:
         return pa.null()
-    for pattern, kind in _TYPES:
+    for pattern, arrow_type in _TYPES:
         if all(re.fullmatch(pattern, text) for text in spellings):
             try:
-                values = text_array(list(spellings)).cast(kind)
+                values = text_array(list(spellings)).cast(arrow_type)
             except pa.ArrowInvalid:
                 continue
             # month=01 is a number, unless there is also a month=1 to tell it from. So is 3.10.
-            if kind not in (pa.int64(), pa.float64()) or len(values.unique()) == len(spellings):
-                return kind
-            break
+            is_number = arrow_type in (pa.int64(), pa.float64())
+            return pa.string() if is_number and len(values.unique()) < len(values) else arrow_type
     return pa.string()

@@ -6,14 +6,14 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streamreg.errors import DataError
-from streamreg.sources.files.commits import TableGuard, uncommitted
+from streamreg.sources.files.commits import refuse_table_in, refuse_tables, uncommitted
 from streamreg.sources.files.datafile import (
     DataFile,
     Keys,
@@ -24,6 +24,7 @@ from streamreg.sources.files.datafile import (
     stamp_of,
     store_key,
 )
+from streamreg.sources.files.hive import hive_keys
 
 _WILDCARD = re.compile(r"[*?[]")
 _DIGITS = re.compile("([0-9]+)")
@@ -59,7 +60,7 @@ class Finder:
     """Lists the paths of one call, visiting each store and each enclosing folder once."""
 
     def __init__(self) -> None:
-        self._tables = TableGuard()
+        self._checked: set[str] = set()  # the folders that are known not to be tables
         self._stores: dict[tuple[str, ...], Store] = {}
         self.folders: set[str] = set()
         """Those that were listed, spelled as `DataFile.path` is."""
@@ -113,7 +114,12 @@ class Finder:
 
     def _inspect(self, folder: str) -> tuple[str, tuple[str, ...], Keys]:
         """Its real path with a separator after it, its parts as they are spelled, and its keys."""
-        self._tables.check_local(real := os.path.realpath(folder))
+        real = enclosing = os.path.realpath(folder)
+        refuse_tables([real + "/"])
+        while enclosing not in self._checked:
+            self._checked.add(enclosing)
+            refuse_table_in(enclosing, None)
+            enclosing = os.path.dirname(enclosing)
         return os.path.join(real, ""), _parts(folder), hive_keys(_parts(folder))
 
     def _remote(self, uri: str) -> Iterator[FoundFile]:
@@ -127,7 +133,11 @@ class Finder:
                 root = _WILDCARD.split(path)[0].split("/")[:-1]
                 infos = store.files_in("/".join(root), recursive=True)
             self.folders.add(store.prefix + "/".join(root))
-        self._tables.check_remote(store, root, [info.path for info in infos])
+        refuse_tables(store.prefix + info.path for info in infos)
+        for end in range(1, len(root)):
+            if (enclosing := store.prefix + "/".join(root[:end])) not in self._checked:
+                self._checked.add(enclosing)
+                refuse_table_in(enclosing, store)
         for info in infos:
             parts = tuple(info.path.split("/"))
             below = parts[len(root) :]
@@ -151,11 +161,6 @@ def _natural(name: str) -> tuple[list[str | int], str]:
     pieces: list[Any] = _DIGITS.split(name)
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, name
-
-
-def hive_keys(folders: Sequence[str]) -> Keys:
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
-    return tuple({unquote(key): unquote(value) for key, value in pairs}.items())
 
 
 def _is_hidden(name: str) -> bool:

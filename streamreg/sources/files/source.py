@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
@@ -25,13 +25,14 @@ _BUNDLE_BYTES = 8 << 20
 _BUNDLE_FILES = 32
 
 
-@dataclass(frozen=True)
+@dataclass
 class Projection:
     """How one file supplies the requested columns."""
 
     selection: Selection
     keys: Mapping[str, pa.Array]
     """The value of each column that comes from the file's folders."""
+    _changes_nothing: bool | None = None
 
     @property
     def roots(self) -> list[str]:
@@ -43,21 +44,37 @@ class Projection:
         """The same, with only the needed fields of structs."""
         return [name for name in self.selection.stored if name not in self.keys]
 
-    def for_batches_like(self, data: pa.RecordBatch) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
-        """`apply`, unless that would change nothing."""
-        is_ready = data.schema.names == self.selection.names == self.selection.roots
-        return (lambda data: data) if is_ready else self.apply
-
     def apply(self, data: pa.RecordBatch) -> pa.RecordBatch:
         for name, value in self.keys.items():
             value = value.dictionary_encode() if value.type == pa.string() else value
             data = data.append_column(name, pa.repeat(value[0], data.num_rows))
         return self.selection.apply(data)
 
+    def batches(
+        self,
+        read: Iterable[pa.RecordBatch],
+        file: str,
+        row: int = 0,
+        position: Callable[[str, int], Position] = Position,
+    ) -> Generator[ArrowBatch, None, int]:
+        """Consecutive batches, projected and numbered from `row`. Returns the row after them.
+
+        A format gives its columns in one order, so only the first batch is looked at.
+        """
+        for data in read:
+            if self._changes_nothing is None:
+                selection = self.selection
+                self._changes_nothing = data.schema.names == selection.names == selection.roots
+            yield ArrowBatch(
+                data if self._changes_nothing else self.apply(data), position(file, row)
+            )
+            row += data.num_rows
+        return row
+
 
 @dataclass(frozen=True)
 class Scan:
-    """A request, put to files that lie in folders with these keys."""
+    """A request for columns, some of which may be the keys of `key=value` folders."""
 
     request: Request
     keys: HiveKeys
@@ -69,8 +86,8 @@ class Scan:
 
 
 @dataclass(frozen=True)
-class LaterPosition(Position):
-    """A position after rows that are counted only if it is asked for."""
+class LazyPosition(Position):
+    """A position after `earlier` rows, which are slow to count and so wait for a message."""
 
     earlier: Callable[[], int]
 
@@ -110,25 +127,21 @@ class FileSource(FileSet, Source):
     """Files as they were when listed: a pass fails if one of them has changed."""
 
     def __init__(
-        self,
-        files: Iterable[DataFile],
-        file_format: Format,
-        keys: HiveKeys,
-        listing: Listing | None = None,
+        self, files: Iterable[DataFile], file_format: Format, keys: HiveKeys, listing: Listing
     ) -> None:
-        super().__init__(files, listing or Listing())
+        super().__init__(files, listing)
         self.size = sum(file.size for file in self.files)
         self.pickles = None if any(file.store for file in self.files) else "paths"
         self._format = file_format
         self._keys = keys
 
     def only(self, files: Iterable[DataFile]) -> FileSource:
-        subset = FileSource(files, self._format, self._keys)
+        subset = FileSource(files, self._format, self._keys, Listing())
         subset._stores = self._stores
         return subset
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Results hold their source. Only partitions, which go to workers, take credentials along.
+        # A pickled result holds its source, and must not hold credentials. Partitions keep them.
         files = [replace(f, store=f.store.without_secrets()) if f.store else f for f in self.files]
         return FileSource, (files, self._format, self._keys, self.listing)
 
@@ -230,6 +243,8 @@ def _watching(files: Sequence[DataFile]) -> Iterator[None]:
 
 
 class _Watched(Partition):
+    """A partition that fails if its files change."""
+
     def __init__(self, partition: Partition, files: Sequence[DataFile]) -> None:
         self._partition, self._files, self.size = partition, files, partition.size
 
@@ -251,7 +266,7 @@ class _SmallFiles(Partition):
         self.size = sum(file.size for file in files)
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
-        return joined(self._format.batches(self._files, self._scan, spare_cores))
+        return _joined(self._format.batches(self._files, self._scan, spare_cores))
 
 
 def share_of_bundle(file: DataFile) -> float:
@@ -273,22 +288,22 @@ class _Joined(Position):
         return self.starts[bisect_right(self.offsets, index) - 1].file
 
 
-def joined(batches: Iterable[ArrowBatch]) -> Iterator[ArrowBatch]:
-    """The same rows, with neighbours of one schema in one batch as far as it has room."""
+def _joined(batches: Iterable[ArrowBatch]) -> Iterator[ArrowBatch]:
+    """The same rows, with neighbours of one schema in one batch up to the usual size."""
     run: list[ArrowBatch] = []
-    schema, room = None, 0
+    schema, rows_left = None, 0
     for batch in batches:
         data = batch.data
-        if data.num_rows > room or data.schema != schema or _declares_others(run, data):
-            yield from _join(run)
+        if data.num_rows > rows_left or data.schema != schema or _has_other_levels(run, data):
+            yield from _concatenated(run)
             run, schema = [], data.schema
-            room = batch_rows(len(schema)) if _may_join(schema) else 0
+            rows_left = batch_rows(len(schema)) if _may_join(schema) else 0
         run.append(batch)
-        room -= data.num_rows
-    yield from _join(run)
+        rows_left -= data.num_rows
+    yield from _concatenated(run)
 
 
-def _declares_others(run: list[ArrowBatch], data: pa.RecordBatch) -> bool:
+def _has_other_levels(run: list[ArrowBatch], data: pa.RecordBatch) -> bool:
     """Joining pandas categoricals with other levels would make up an order for them."""
     if not run or b'"categorical"' not in (data.schema.metadata or {}).get(b"pandas", b""):
         return False
@@ -299,10 +314,10 @@ def _declares_others(run: list[ArrowBatch], data: pa.RecordBatch) -> bool:
 def _may_join(schema: pa.Schema) -> bool:
     """Joined dictionaries could lose their order, or outgrow narrow indices."""
     dictionaries = filter(pa.types.is_dictionary, schema.types)
-    return not any(kind.ordered or kind.index_type != pa.int32() for kind in dictionaries)
+    return not any(each.ordered or each.index_type != pa.int32() for each in dictionaries)
 
 
-def _join(run: list[ArrowBatch]) -> list[ArrowBatch]:
+def _concatenated(run: list[ArrowBatch]) -> list[ArrowBatch]:
     if len(run) < 2:
         return run
     parts, starts = [batch.data for batch in run], [batch.start for batch in run]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streamreg.sources.base import ArrowBatch, Partition, Use
 from streamreg.sources.files.datafile import DataFile, reading
-from streamreg.sources.files.source import Format, LaterPosition, Projection, Scan
+from streamreg.sources.files.source import Format, LazyPosition, Projection, Scan
 from streamreg.sources.sizes import batch_rows
 
 FILE_MAGIC = b"ARROW1"
@@ -39,9 +39,8 @@ class Ipc(Format):
             return
         step = max(1, count * _PARTITION_BYTES // file.size)
         for first in range(0, count, step):
-            last = min(first + step, count)
-            size = file.size * last // count - file.size * first // count
-            yield _Batches(file, projection, fields, range(first, last), size)
+            numbers = range(first, min(first + step, count))
+            yield _Batches(file, projection, fields, numbers, file.bytes_of(numbers, count))
 
 
 def _rows_before(file: DataFile, batch: int) -> int:
@@ -59,19 +58,24 @@ class _Batches(Partition):
     size: int
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
-        file, step = self.file, batch_rows(len(self.fields))
         first = self.numbers.start if self.numbers else 0
-        # Positions outlive their batches, so they must not keep a fetched file alive.
-        earlier = partial(_rows_before, replace(file, contents=None), first)
-        with reading(file.path), file.open() as stream:
+        position = partial(
+            LazyPosition, earlier=partial(_rows_before, self.file.unfetched(), first)
+        )
+        with reading(self.file.path), self.file.open() as stream:
             reader = _open(stream, included_fields=self.fields, use_threads=spare_cores)
-            row = 0
-            for stored in map(reader.get_batch, self.numbers) if self.numbers else reader:
-                stored.validate(full=True)  # Nothing else checks offsets and dictionary codes.
-                for start in range(0, stored.num_rows, step):
-                    data = self.projection.apply(stored.slice(start, step))
-                    yield ArrowBatch(data, LaterPosition(file.path, row + start, earlier))
-                row += stored.num_rows
+            stored = map(reader.get_batch, self.numbers) if self.numbers else reader
+            yield from self.projection.batches(
+                validated_slices(stored), self.file.path, 0, position
+            )
+
+
+def validated_slices(stored: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Batches as a writer left them, checked and cut to the usual size."""
+    for data in stored:
+        data.validate(full=True)  # Nothing else checks offsets and dictionary codes.
+        step = batch_rows(data.num_columns)
+        yield from (data.slice(start, step) for start in range(0, data.num_rows, step))
 
 
 def _open(stream: pa.NativeFile, **options: Any) -> Any:

@@ -42,7 +42,7 @@ class JsonLines(Format):
         """Writers leave out null values, so a named column is looked for until it is found."""
         rows = (row for file in files for block in _blocks(file) for row in block.rows())
         sample = list(islice(rows, _SAMPLE_ROWS))
-        known = _typed(sample) | {loose(key) for file in files for key, _ in file.keys}
+        known = _filled_columns(sample) | {loose(key) for file in files for key, _ in file.keys}
         for name in named:
             if loose(name) not in known:
                 sample += islice(_rows_with(files, name), 1)
@@ -52,10 +52,9 @@ class JsonLines(Format):
         return self._stored
 
     def partitions(self, file: DataFile, scan: Scan) -> Iterator[Partition]:
-        stored = self.schema(file, scan.request.columns)
         for block in _blocks(file):
-            projection = scan.projection(file, stored)
-            yield _Lines(block, stored, projection, scan.request.columns, block.size)
+            projection = scan.projection(file, self._stored)
+            yield _Lines(block, self._stored, projection, scan.request.columns, block.size)
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,9 @@ class _Block:
     size: int
     """In the file, where it may be compressed."""
 
-    def rows(self, holding: bytes = b"") -> Iterator[dict[str, Any]]:
+    def rows(self, containing: bytes = b"") -> Iterator[dict[str, Any]]:
         for index, line in enumerate(io.BytesIO(self.text)):
-            if line.strip() and holding in line:
+            if line.strip() and containing in line:
                 row = None
                 with suppress(ValueError, RecursionError):
                     row = json.loads(line)
@@ -79,6 +78,7 @@ class _Block:
                 yield row
 
     def check(self) -> None:
+        """Fail at the first line that is not an object."""
         for _ in self.rows():
             pass
 
@@ -147,16 +147,16 @@ def _rows_with(files: Sequence[DataFile], name: str) -> Iterator[dict[str, Any]]
     mark = key.encode() if key.isascii() and key.isalnum() else b""  # Others may be escaped.
     for block in chain.from_iterable(map(_blocks, files)):
         if mark in block.text:
-            yield from (row for row in block.rows(mark) if loose(name) in _typed([row]))
+            yield from (row for row in block.rows(mark) if loose(name) in _filled_columns([row]))
 
 
-def _typed(rows: Iterable[dict[str, Any]], prefix: str = "") -> set[str]:
+def _filled_columns(rows: Iterable[dict[str, Any]], prefix: str = "") -> set[str]:
     """The loose names of the columns that have a value."""
     names = set()
     for row in rows:
         for key, value in row.items():
             if isinstance(value, dict):
-                names |= _typed([value], f"{prefix}{key}.")
+                names |= _filled_columns([value], f"{prefix}{key}.")
             elif value is not None:
                 names.add(loose(prefix + key))
     return names
@@ -172,16 +172,16 @@ def _fields(rows: list[dict[str, Any]]) -> list[pa.Field]:
 
 
 def _type_of(values: list[Any]) -> pa.DataType:
-    kinds = set(map(type, values))
-    if kinds == {dict}:
+    classes = set(map(type, values))
+    if classes == {dict}:
         return pa.struct(_fields(values))
-    if kinds == {str}:
+    if classes == {str}:
         for time in _TIMES:
             with suppress(ValueError):
                 return text_array(values).cast(time).type
     plain = ((bool,), pa.bool_()), ((int,), pa.int64()), ((int, float), pa.float64())
     for allowed, stored in ((), pa.null()), *plain, ((list,), pa.list_(pa.null())):
-        if kinds.issubset(allowed):
+        if classes.issubset(allowed):
             return stored
     return pa.string()
 

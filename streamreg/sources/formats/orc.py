@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -12,8 +12,8 @@ from pyarrow import orc
 
 from streamreg.sources.base import ArrowBatch, Partition, Use
 from streamreg.sources.files.datafile import DataFile, reading
-from streamreg.sources.files.source import Format, LaterPosition, Projection, Scan
-from streamreg.sources.sizes import batch_rows
+from streamreg.sources.files.source import Format, LazyPosition, Projection, Scan
+from streamreg.sources.formats.ipc import validated_slices
 
 
 class Orc(Format):
@@ -28,7 +28,7 @@ class Orc(Format):
             projection = scan.projection(file, stored)
             # With no columns at all, a stripe would not tell its number of rows.
             columns = projection.roots or stored.names[:1]
-            size = file.size * (index + 1) // count - file.size * index // count
+            size = file.bytes_of(range(index, index + 1), count)
             yield _Stripe(file, projection, columns, index, size)
 
 
@@ -41,14 +41,11 @@ class _Stripe(Partition):
     size: int
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
+        earlier = partial(_rows_before, self.file.unfetched(), self.index, self.columns[:1])
+        position = partial(LazyPosition, earlier=earlier)
         with _opened(self.file) as reader:
-            stripe = reader.read_stripe(self.index, self.columns)
-            stripe.validate(full=True)
-        unfetched, step = replace(self.file, contents=None), batch_rows(len(self.columns))
-        earlier = partial(_rows_before, unfetched, self.index, self.columns[:1])
-        for start in range(0, stripe.num_rows, step):
-            data = self.projection.apply(stripe.slice(start, step))
-            yield ArrowBatch(data, LaterPosition(self.file.path, start, earlier))
+            stripe = list(validated_slices([reader.read_stripe(self.index, self.columns)]))
+        yield from self.projection.batches(stripe, self.file.path, 0, position)
 
 
 def _rows_before(file: DataFile, stripe: int, columns: list[str]) -> int:

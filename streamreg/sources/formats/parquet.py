@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache, partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, pairwise, product
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamreg.errors import DataError
-from streamreg.sources.base import ArrowBatch, Partition, Position, Use
+from streamreg.sources.arrays import TICKS_A_SECOND
+from streamreg.sources.base import ArrowBatch, Partition, Request, Use
+from streamreg.sources.columns import Selection, leaf_fields
 from streamreg.sources.files.datafile import DataFile, reading
 from streamreg.sources.files.source import Format, Projection, Scan
-from streamreg.sources.formats.row_group_bounds import matching_row_groups
-from streamreg.sources.formats.shared_columns import ColumnReader, SharedColumns, SharedRows
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows, bundles, partition_rows, share_rows
 
 _BUFFER_BYTES, _HEADER_BYTES = 256 << 10, 16 << 10
-_BULKY_BYTES = 4  # a value
+_BULKY_BYTES = 4  # for each value, above which a file's pages are large
+_TASK_VALUES = 1 << 18  # that a thread decodes at a time, enough to hide Python's cost
 _REMOTE_BYTES = 64 << 20
 """The most that a partition holds of a remote file's raw bytes."""
 _MANY_COLUMNS = 16
@@ -30,6 +33,7 @@ _DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _SIGNATURE_BYTES = 28
 # In nanoseconds, Spark's INT96 times would wrap around after 2262.
 _open = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+_PLAIN_TYPES = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_string())
 
 
 class Parquet(Format):
@@ -58,53 +62,53 @@ class Parquet(Format):
             return
         projection = scan.projection(file, stored)
         text = _text_columns(projection, stored)
-        is_asked = text or file.store or scan.request.may_match
-        encrypted = bool(is_asked) and _has_encryption(file, footer)
+        needs_chunk_metadata = text or file.store or scan.request.may_match
+        encrypted = bool(needs_chunk_metadata) and _has_encryption(file, footer)
         request = replace(scan.request, may_match=None) if encrypted else scan.request
-        matches = matching_row_groups(opened, request, projection.selection)
+        matches = _matching_row_groups(opened, request, projection.selection)
         most = partition_rows(len(projection.roots))
         for wanted, run in groupby(range(len(rows)), key=matches):
             for groups in bundles(run if wanted else (), lambda i: rows[i] / most):
-                first, last = starts[groups[0]], starts[groups[-1] + 1]
-                size = file.size * last // starts[-1] - file.size * first // starts[-1]
+                span = range(starts[groups[0]], starts[groups[-1] + 1])
+                size = file.bytes_of(span, starts[-1])
                 if filled := [index for index in groups if rows[index]]:
-                    yield _RowGroups(
-                        file, projection, text, filled, range(first, last), size, footer, encrypted
-                    )
+                    yield _RowGroups(file, projection, text, filled, span, size, footer, encrypted)
 
     def batches(
         self, files: Sequence[DataFile], scan: Scan, spare_cores: bool
     ) -> Iterator[ArrowBatch]:
-        """Calls cost more than decoding here, so they are few, and like ones are made together."""
+        """A file that is one batch is read in one call, since calls cost more than decoding here.
+
+        Each step is taken for all the files before the next, which is faster than file by file.
+        """
         self._described = {}
         files = [file.fetched() for file in files]
         readers = [_open_footer(file) for file in files]
         schemas, known = [opened.schema_arrow for opened in readers], None
         for file, opened, stored in zip(files, readers, schemas, strict=True):
-            footer = opened.metadata
-            rows = footer.num_row_groups == 1 and footer.row_group(0).num_rows
+            rows = _rows_of_one_call(file, opened.metadata, scan.request)
             if rows and known != (stored, file.keys):
                 known, projection = (stored, file.keys), scan.projection(file, stored)
-                columns, arrange = projection.stored, None
+                columns = projection.stored
                 # Text must be asked for as a dictionary when the file is opened.
                 most = 0 if _text_columns(projection, stored) else batch_rows(len(columns))
             with reading(file.path):
-                if (
-                    file.contents is None
-                    or not rows
-                    or rows > most
-                    or (scan.request.may_match and _has_encryption(file, footer))
-                ):
+                if not rows or rows > most:
                     for partition in self._partitions(file, opened, scan):
                         yield from partition.batches(spare_cores)
-                elif matching_row_groups(opened, scan.request, projection.selection)(0):
+                elif _matching_row_groups(opened, scan.request, projection.selection)(0):
                     table = opened.read_row_group(0, columns, use_threads=False)
                     _require_rows(file, table.num_rows, rows)
-                    row = 0
-                    for data in table.to_batches():
-                        arrange = arrange or projection.for_batches_like(data)
-                        yield ArrowBatch(arrange(data), Position(file.path, row))
-                        row += data.num_rows
+                    yield from projection.batches(table.to_batches(), file.path)
+
+
+def _rows_of_one_call(file: DataFile, footer: pq.FileMetaData, request: Request) -> int:
+    """The rows of a file that is one row group in memory; 0 if it needs the general reader."""
+    if file.contents is None or footer.num_row_groups != 1:
+        return 0
+    return (
+        0 if request.may_match and _has_encryption(file, footer) else footer.row_group(0).num_rows
+    )
 
 
 @dataclass
@@ -122,41 +126,26 @@ class _RowGroups(Partition):
         return {**self.__dict__, "footer": None}
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
-        row, columns, arrange = self.rows.start, self.projection.stored, None
-        with self._reader() as reader:
-            for data in reader.iter_batches(
-                batch_rows(len(columns)), self.groups, columns, use_threads=spare_cores
-            ):
-                arrange = arrange or self.projection.for_batches_like(data)
-                yield ArrowBatch(arrange(data), Position(self.file.path, row))
-                row += data.num_rows
-        _require_rows(self.file, row - self.rows.start, len(self.rows))
+        columns, first = self.projection.stored, self.rows.start
+        with self.reader() as reader:
+            step = batch_rows(len(columns))
+            read = reader.iter_batches(step, self.groups, columns, use_threads=spare_cores)
+            end = yield from self.projection.batches(read, self.file.path, first)
+        _require_rows(self.file, end - first, len(self.rows))
 
     def shares(self) -> Iterable[Partition]:
         columns, rows, selection = self.projection.stored, len(self.rows), self.projection.selection
-        is_flat, step = selection.roots == selection.stored, share_rows(len(columns))
+        is_flat = selection.roots == selection.stored
         if len(columns) < _MANY_COLUMNS or rows > PARTITION_ROWS or self.file.store or not is_flat:
             return [self]
-        shared = SharedColumns(columns, rows, self._column_reader)
-        start, count = Position(self.file.path, self.rows.start), max(rows // step, 1)
+        shared, count = _SharedColumns(self), max(rows // share_rows(len(columns)), 1)
         edges = [rows * index // count // 64 * 64 for index in range(count)]
         return [
-            SharedRows(shared, self.projection.apply, range(a, b), start, self.size // count)
-            for a, b in pairwise([*edges, rows])
+            _Share(shared, range(a, b), self.size // count) for a, b in pairwise([*edges, rows])
         ]
 
     @contextmanager
-    def _column_reader(self) -> Iterator[ColumnReader]:
-        def read(names: Sequence[str]) -> list[pa.ChunkedArray]:
-            table = reader.read_row_groups(self.groups, names, use_threads=False)
-            _require_rows(self.file, table.num_rows, len(self.rows))
-            return [table.column(name) for name in names]
-
-        with self._reader() as reader:
-            yield read
-
-    @contextmanager
-    def _reader(self) -> Iterator[pq.ParquetFile]:
+    def reader(self) -> Iterator[pq.ParquetFile]:
         with reading(self.file.path), self.file.open() as stream:
             footer = self.footer or _shared_footer(self.file)
             # Arrow cannot decode the delta encodings into a dictionary.
@@ -168,7 +157,7 @@ class _RowGroups(Partition):
             yield _open(stream, metadata=footer, read_dictionary=text, **self._buffering(footer))
 
     def _chunks(self, footer: pq.FileMetaData, columns: list[str]) -> dict[str, list[Any]]:
-        """What the footer says of these columns in each row group, as far as it can be asked."""
+        """The metadata of these columns in each row group; none if the file has encryption."""
         if not columns or self.encrypted:
             return {}
         wanted, groups = set(columns), list(map(footer.row_group, self.groups))
@@ -180,13 +169,65 @@ class _RowGroups(Partition):
             # Large pages would only be copied once more, so their buffer is just for headers.
             bulky = self.file.size > _BULKY_BYTES * footer.num_rows * footer.num_columns
             return {"pre_buffer": False, "buffer_size": _HEADER_BYTES if bulky else _BUFFER_BYTES}
-        # Latency rules: fetch all the column chunks at once where they fit, else in long reads.
+        # Requests are slow, so fetch all the chunks at once if they fit, else in long reads.
         leaves = self._chunks(footer, self.projection.stored).values()
         needed = sum(chunk.total_compressed_size for leaf in leaves for chunk in leaf)
         if needed <= _REMOTE_BYTES:
             return {"pre_buffer": True}
         share = max(_REMOTE_BYTES // len(leaves), _BUFFER_BYTES)
         return {"pre_buffer": False, "buffer_size": share}
+
+
+class _SharedColumns:
+    """Row groups that several threads decode together, a few whole columns at a time.
+
+    A reader of batches holds a dictionary and two pages of every column, some 4 MB each. Where
+    whole columns are no larger, this takes less memory, and is faster because one column's pages
+    stay in the cache.
+    """
+
+    def __init__(self, whole: _RowGroups) -> None:
+        self.whole, self._names = whole, whole.projection.stored
+        self._step = max(_TASK_VALUES // len(whole.rows), 1)
+        self._locks = {start: threading.Lock() for start in range(0, len(self._names), self._step)}
+        self._decoded: dict[int, list[pa.ChunkedArray]] = {}
+
+    def table(self) -> pa.Table:
+        """Decode what no other thread is decoding, then wait for the rest."""
+        if len(self._decoded) < len(self._locks):
+            with self.whole.reader() as reader:
+                for wait, start in product((False, True), self._locks):
+                    self._decode(reader, start, wait)
+        columns = [column for start in self._locks for column in self._decoded[start]]
+        return pa.Table.from_arrays(columns, self._names)
+
+    def _decode(self, reader: pq.ParquetFile, start: int, wait: bool) -> None:
+        if start in self._decoded or not self._locks[start].acquire(wait):
+            return
+        try:
+            if start not in self._decoded:  # by the thread that held the lock
+                names = self._names[start : start + self._step]
+                table = reader.read_row_groups(self.whole.groups, names, use_threads=False)
+                _require_rows(self.whole.file, table.num_rows, len(self.whole.rows))
+                self._decoded[start] = [table.column(name) for name in names]
+        finally:
+            self._locks[start].release()
+
+
+@dataclass
+class _Share(Partition):
+    """Some rows of shared columns, which are freed with the last share that needs them."""
+
+    shared: _SharedColumns
+    rows: range
+    size: int
+
+    def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
+        whole, table = self.shared.whole, self.shared.table().slice(self.rows.start, len(self.rows))
+        # Batches of equal lengths, since a short one at the end would take the slow, exact sum.
+        count = max(len(self.rows) // batch_rows(table.num_columns), 1)
+        read = table.to_batches(-(-len(self.rows) // (64 * count)) * 64)
+        yield from whole.projection.batches(read, whole.file.path, whole.rows[self.rows.start])
 
 
 def _has_encryption(file: DataFile, footer: pq.FileMetaData) -> bool:
@@ -223,3 +264,56 @@ def _open_footer(file: DataFile) -> pq.ParquetFile:
 def _shared_footer(file: DataFile) -> pq.FileMetaData:
     """The footer for partitions that were sent here without it, parsed once for all of them."""
     return _open_footer(file).metadata
+
+
+def _matching_row_groups(
+    file: pq.ParquetFile, request: Request, selection: Selection
+) -> Callable[[int], bool]:
+    """A test of whether the row group of some index may hold rows that the filter keeps."""
+    may_match, footer = request.may_match, file.metadata
+    if may_match is None:
+        return lambda index: True
+    leaf_of = {footer.schema.column(leaf).path: leaf for leaf in range(footer.num_columns)}
+    type_of = {field.name: field.type for field in leaf_fields(file.schema_arrow)}
+    watched = [
+        (name, leaf_of[stored], type_of[stored])
+        for name, stored in zip(selection.names, selection.stored, strict=True)
+        if name in request.filter_columns and stored in leaf_of
+    ]
+
+    def matches(index: int) -> bool:
+        group = footer.row_group(index)
+        bounds = {
+            name: extremes
+            for name, leaf, arrow_type in watched
+            if (extremes := _extremes(group.column(leaf).statistics, arrow_type))
+        }
+        return not bounds or may_match(bounds)
+
+    return matches
+
+
+def _extremes(statistics: Any, arrow_type: pa.DataType) -> tuple[Any, Any] | None:
+    """Bounds on the values that are neither null nor NaN."""
+    if statistics is None or not statistics.has_min_max:
+        return None
+    if pa.types.is_dictionary(arrow_type):
+        if arrow_type.ordered:
+            return None
+        arrow_type = arrow_type.value_type
+    try:
+        if pa.types.is_timestamp(arrow_type):
+            epoch = datetime(1970, 1, 1, tzinfo=UTC if arrow_type.tz else None)
+            ticks = TICKS_A_SECOND[arrow_type.unit]
+            low = epoch + timedelta(microseconds=statistics.min_raw * 10**6 // ticks)
+            high = epoch - timedelta(microseconds=-statistics.max_raw * 10**6 // ticks)
+            return low, high
+        if pa.types.is_date32(arrow_type):
+            days = statistics.min_raw, statistics.max_raw
+            return date(1970, 1, 1) + timedelta(days[0]), date(1970, 1, 1) + timedelta(days[1])
+        if pa.types.is_integer(arrow_type) or arrow_type in _PLAIN_TYPES:
+            # Some writers store NaN as a bound, which fails this comparison.
+            return (statistics.min, statistics.max) if statistics.min <= statistics.max else None
+    except (OverflowError, UnicodeDecodeError):  # Past the year 9999, or cut inside a character.
+        pass
+    return None

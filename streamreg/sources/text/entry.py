@@ -6,7 +6,6 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from functools import partial
 from numbers import Number
 from typing import Any, BinaryIO
 
@@ -14,7 +13,6 @@ from streamreg.errors import DataError
 from streamreg.sources.base import Source
 from streamreg.sources.files.datafile import reading
 from streamreg.sources.files.paths import PathName, open_files
-from streamreg.sources.files.source import Format
 from streamreg.sources.text.options import Options, invalid
 
 
@@ -45,7 +43,7 @@ def csv(
     decimal, thousands: the marks in numbers, which settle a cell such as `1,234`.
     date_format: a `strptime` format such as "%d/%m/%Y", which settles `03/04/2024`.
     timezone: the zone of times that are written with offsets, such as "Europe/Paris".
-    na: further spellings of a missing value. NumberCells match by value.
+    na: further spellings of a missing value. Numbers match by value.
     usual_na: False to keep `NA`, `null` and the like as text.
     text: columns to read as text whatever they hold.
     quote: the quote character, `"` by default; empty for none.
@@ -83,7 +81,7 @@ def open_paths(paths: Sequence[Any], options: Options, text_only: bool) -> Sourc
     names = list(dict.fromkeys(map(os.fspath, paths)))
     pipes = [name for name in names if name == "-" or _is_pipe(name)]
     if not pipes:
-        return open_files(names, partial(_csv_format, options), text_only)
+        return open_files(names, options, text_only)
     if len(names) > 1:
         raise DataError(
             f"{pipes[0]!r} is a stream, which cannot be read together with other files."
@@ -98,14 +96,8 @@ def _is_pipe(name: str) -> bool:
     return os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
 
 
-# Reading text needs pyarrow.compute and pyarrow.csv, which other data should not wait for.
-def _csv_format(options: Options) -> Format:
-    from streamreg.sources.text.readers import Csv
-
-    return Csv(options)
-
-
 def _open_stream(raw: Any, name: str, options: Options) -> Source:
+    # It imports pyarrow.compute and pyarrow.csv, which other data should not wait for.
     from streamreg.sources.text.readers import CsvStream
 
     return CsvStream(raw, name, options)
