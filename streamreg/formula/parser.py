@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from streamreg.formula.expression_parser import TERM_PARAMETERS, ExpressionParser
@@ -145,16 +147,13 @@ class _Parser:
         return True
 
     def _product(self) -> Node:
-        steps = [("+", self._interaction())]
-        while operator := self._take("*", "/", "%in%"):
-            steps.append((operator, self._interaction()))
-        return _chain(steps)
+        return self._chain(partial(self._chain, self._power, ":"), "*", "/", "%in%")
 
-    def _interaction(self) -> Node:
-        steps = [("+", self._power())]
-        while self._take(":"):
-            steps.append((":", self._power()))
-        return _chain(steps)
+    def _chain(self, operand: Callable[[], Node], *operators: str) -> Node:
+        steps = [("+", operand())]
+        while operator := self._take(*operators):
+            steps.append((operator, operand()))
+        return steps[0][1] if len(steps) == 1 else Chain(tuple(steps))
 
     def _power(self) -> Node:
         base = self._operand()
@@ -224,10 +223,6 @@ class _Parser:
     def _finish(self, advice: str = "") -> None:
         if self._index < len(self._span.tokens) - 1:
             raise self._span.unexpected(self._index, advice)
-
-
-def _chain(steps: list[tuple[str, Node]]) -> Node:
-    return steps[0][1] if len(steps) == 1 else Chain(tuple(steps))
 
 
 class FactorParser(ExpressionParser):

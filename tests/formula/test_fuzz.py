@@ -56,6 +56,8 @@ def try_texts(kind, seed, count):
         "where": lambda text: sr.ols("y ~ x", DATA, where=text),
         "wald": sr.ols("y ~ x + z + C(g)", DATA).wald,
     }[kind]
+    for text in TEXTS[kind]:  # Mangling a text that fails anyway would test nothing.
+        use(text)
     for _ in range(count):
         text = mangled(choose.choice(TEXTS[kind]), choose)
         try:

@@ -92,10 +92,17 @@ def test_explicit_constants_need_no_pass():
     assert model(text).pending == ()
 
 
-@pytest.mark.parametrize("term", ["scale(x)", "bs(x)", "bs(x, knots=[5], lower_bound=0)"])
-def test_data_that_gives_no_usable_constants(term):
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [
+        ("scale(x)", "x has a standard deviation of 0"),
+        ("bs(x)", "is not below the upper bound"),
+        ("bs(x, knots=[5], lower_bound=0)", "the knot at 5.0 lies outside the bounds"),
+    ],
+)
+def test_data_that_gives_no_usable_constants(term, cause):
     found = model(f"y ~ {term}")
-    with pytest.raises(DataError, match=r"\(x"):
+    with pytest.raises(DataError, match=cause):
         found.freeze({found.pending[0]: ColumnSummary(1, 0, 1, 1)})
 
 

@@ -125,7 +125,7 @@ def test_labels(column, cells, levels):
 
 
 def test_a_code_beyond_the_survey_is_an_error_that_an_option_settles(column, monkeypatch):
-    monkeypatch.setattr("streamreg.sources.text.sampling.LABEL_SURVEY_BYTES", 100)
+    monkeypatch.setattr("streamreg.sources.text.inference.LABEL_SAMPLE_BYTES", 100)
     cells = ["7"] * 300 + ["007"]
     with pytest.raises(DataError, match=r"'007' .* line 302 .*--text"):
         column(cells, Use.LABEL)
@@ -175,7 +175,7 @@ def test_an_ambiguous_date_needs_an_option(column, cell, form):
 
 @pytest.mark.parametrize("cells", [["2024-01-31", "2024-02-31"], ["31/01/2024", "31/02/2024"]])
 def test_a_day_that_does_not_exist(column, cells):
-    with pytest.raises(DataError, match="line 3 "):
+    with pytest.raises(DataError, match=rf"'{cells[1]}' in column .* on line 3 .* is not a"):
         column(cells)
 
 

@@ -148,7 +148,7 @@ def test_a_second_header_does_not_hide_the_rows_above_it(save):
 
 
 def test_an_index_is_not_taken_for_the_first_aligned_column(save):
-    with pytest.raises(UnknownNameError):
+    with pytest.raises(UnknownNameError, match="Unknown column 'y'"):
         read(save("   y  unit price\n0  5           7\n1  6           9\n"), "y")
 
 

@@ -48,7 +48,7 @@ def test_a_spark_folder(tmp_path, pattern):
 def test_a_damaged_part_with_no_suffix_is_not_skipped(tmp_path):
     write(tmp_path / "part-0", x=[1])
     (tmp_path / "part-1").write_bytes(bytes(100))
-    with pytest.raises(DataError, match="part-1"):
+    with pytest.raises(DataError, match=r"different formats: .*part-1 is CSV"):
         read(tmp_path, "x")
 
 

@@ -192,7 +192,7 @@ def test_json_lines(save, tmp_path, any_size, monkeypatch, name):
         "late.g": [None] * 3 + ["} null"],
         "id": [2**60 + 1] * 3 + [7],
     }
-    with pytest.raises(UnknownNameError, match="'z'"):
+    with pytest.raises(UnknownNameError, match="Unknown column 'z'"):
         read(tmp_path, "z")
 
 

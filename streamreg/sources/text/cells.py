@@ -48,12 +48,12 @@ class CellType(ABC):
         return DISTINCT_TEXT
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         """Whether later cells must be seen before any can be read."""
         return False
 
     def refined(self, cells: pa.Array) -> CellType:
-        """This kind, given some more of the column's text."""
+        """This cell type, given some more of the column's text."""
         return self
 
     def finish(self, values: pa.Array) -> pa.Array | None:
@@ -93,33 +93,35 @@ def cleaned(cells: pa.Array, missing: list[str]) -> pa.Array:
 
 
 def nulled(values: pa.Array, where: pa.Array) -> pa.Array:
-    return pc.if_else(where, pa.nulls(len(values), values.type), values) if count(where) else values
+    if not where.true_count:
+        return values
+    return pc.if_else(where, pa.nulls(len(values), values.type), values)
 
 
 def matching(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def count(mask: pa.Array) -> int:
-    return int(mask.true_count)
+def half_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(2 * matching(cells, pattern).true_count >= len(cells))
 
 
 def refuse(where: pa.Array, problem: str) -> None:
     """Raise for the first cell of a mask, if it has any."""
-    if count(where):
+    if where.true_count:
         raise BadCell(pc.indices_nonzero(where)[0].as_py(), problem)
 
 
-def cast_cells(cells: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
+def cast_cells(cells: pa.Array, target: pa.DataType, problem: str) -> pa.Array:
     """Cast, finding the cell at fault by halving, since Arrow does not say which it was."""
     try:
-        return cells.cast(kind)
+        return cells.cast(target)
     except pa.ArrowInvalid:
         good, bad = 0, len(cells)
     while bad - good > 1:
         middle = (good + bad) // 2
         try:
-            cells[good:middle].cast(kind)
+            cells[good:middle].cast(target)
             good = middle
         except pa.ArrowInvalid:
             bad = middle
@@ -127,5 +129,5 @@ def cast_cells(cells: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
 
 
 def cell_values(array: pa.Array) -> Any:
-    """Of an int64 or float64 array."""
+    """A NumPy view of an int64 or float64 array."""
     return values_view(array, np.int64 if array.type == pa.int64() else np.float64)

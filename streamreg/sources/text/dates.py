@@ -16,7 +16,7 @@ from streamreg.sources.text.cells import (
     BadCell,
     CellType,
     cast_cells,
-    count,
+    half_match,
     matching,
     nulled,
     refuse,
@@ -25,7 +25,7 @@ from streamreg.sources.text.options import Options, option
 
 _ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
-_DATE_LIKE = (
+DATE_LIKE = (
     "(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"
     "|[0-9]{1,2}[-/][0-9]{1,2}[-/][0-9]{2}(?:[0-9]{2})?"
     r"|[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4}|[0-9]{2}\.[0-9]{2}\.[0-9]{2}"
@@ -37,50 +37,40 @@ _DATE_FORMATS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y.%m.%d"),
     *("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
 )
-_CLOCK_LIKE = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?(?i:[AP]M))?"
-_CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
-_TIME_FORMATS = ("", *(f" {form}" for form in _CLOCK_FORMATS))
+CLOCK_LIKE = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?(?i:[AP]M))?"
+CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
+_TIME_FORMATS = ("", *(f" {form}" for form in CLOCK_FORMATS))
 _BEFORE_OFFSET = "[^:]*:[^-+]*"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNDATED = datetime(1900, 1, 1, tzinfo=UTC)
 """The day that strptime gives a time of day."""
 
 
-def date_like(cells: pa.Array) -> pa.Array:
-    return matching(cells, _DATE_LIKE)
-
-
-def clock_like(cells: pa.Array) -> pa.Array:
-    return matching(cells, _CLOCK_LIKE)
-
-
-def times_of_day(options: Options) -> CellType:
-    return SpelledDates(options, _CLOCK_FORMATS)
-
-
-def in_own_zone(kind: CellType, first: str, reads_clock: bool) -> CellType:
-    """TimeCells with offsets keep the clock that they are written in, which `first` shows."""
-    if getattr(kind.type, "tz", None) is None:
-        return kind
+def in_own_zone(instants: CellType, first: str, reads_clock: bool) -> CellType:
+    """Times with offsets keep the clock that they are written in, which `first` shows."""
+    if getattr(instants.type, "tz", None) is None:
+        return instants
     found = re.match(f"{_BEFORE_OFFSET}([-+][01][0-9]):?([0-5][0-9])?", first)
     offset = f"{found[1]}:{found[2] or '00'}" if found else "+00:00"
-    is_strict = reads_clock and kind.options.timezone is None
-    return ZonedTimes(kind.options, kind, "+00:00" if offset == "-00:00" else offset, is_strict)
+    is_strict = reads_clock and instants.options.timezone is None
+    return ZonedTimes(
+        instants.options, instants, "+00:00" if offset == "-00:00" else offset, is_strict
+    )
 
 
 def iso_dates(cells: pa.Array, options: Options) -> IsoDates | None:
-    """The kind for distinct `cells` if most of them are ISO dates or times."""
-    if 2 * count(matching(cells, f"{_ISO_DATE}(?:[ T][0-9]{{2}}:[^APap]*)?")) < len(cells):
+    """The cell type for distinct `cells` if most of them are ISO dates or times."""
+    if not half_match(cells, f"{_ISO_DATE}(?:[ T][0-9]{{2}}:[^APap]*)?"):
         return None
-    if not count(matching(cells, f"{_ISO_DATE}[ T].*")):
+    if not matching(cells, f"{_ISO_DATE}[ T].*").true_count:
         return IsoDates(options, pa.date32())
-    unit = "ns" if count(matching(cells, r".*\.[0-9]{7}.*")) else "us"
-    zoned = count(matching(cells, ".*:.*(?:Z|UTC|[-+][0-9:]+)"))
+    unit = "ns" if matching(cells, r".*\.[0-9]{7}.*").true_count else "us"
+    zoned = matching(cells, ".*:.*(?:Z|UTC|[-+][0-9:]+)").true_count
     return IsoDates(options, pa.timestamp(unit, "UTC" if zoned else None))
 
 
 def given_dates(cells: pa.Array, options: Options) -> SpelledDates | None:
-    """The kind for distinct `cells` if most of the first few have the format that was given."""
+    """The cell type for distinct `cells` if most of the first few have the given format."""
     if options.date_format is None:
         return None
     texts = cells[:20].to_pylist()
@@ -89,9 +79,10 @@ def given_dates(cells: pa.Array, options: Options) -> SpelledDates | None:
 
 
 def other_dates(cells: pa.Array, options: Options) -> CellType:
+    """The cell type for distinct `cells` that look like dates, but not ISO ones."""
     if options.date_format:
         return SpelledDates(options, (options.date_format,))
-    examples = cells.filter(date_like(cells))[:1].to_pylist()
+    examples = cells[:1].to_pylist()
     formats = (day + time for day in _DATE_FORMATS for time in _TIME_FORMATS)
     fitting = tuple(form for form in formats if any(_parse(text, form) for text in examples))
     return SpelledDates(options, fitting).refined(cells)
@@ -170,22 +161,23 @@ class SpelledDates(CellType):
 
     @property
     def parsed_as(self) -> pa.DataType:
-        return self.type if self.formats == _CLOCK_FORMATS else DISTINCT_TEXT
+        return self.type if self.formats == CLOCK_FORMATS else DISTINCT_TEXT
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         # A month's name fits two formats in May, but they never disagree.
         return len(self.formats) > 1 and "%m" in self.formats[0]
 
     def refined(self, cells: pa.Array) -> CellType:
-        kind = self
+        narrowed = self
         # The first ten characters hold the date, and one cell of each date is enough.
-        for text in {text[:10]: text for text in self._distinct(cells)}.values():
-            if not kind.is_open:
+        distinct = self.present(cells).drop_null().unique().to_pylist()
+        for text in {text[:10]: text for text in distinct}.values():
+            if not narrowed.is_undecided:
                 break
-            if fitting := tuple(form for form in kind.formats if _parse(text, form)):
-                kind = replace(kind, formats=fitting)
-        return kind
+            if fitting := tuple(form for form in narrowed.formats if _parse(text, form)):
+                narrowed = replace(narrowed, formats=fitting)
+        return narrowed
 
     def read(self, cells: pa.Array) -> pa.Array:
         cells = self.present(cells)
@@ -202,9 +194,6 @@ class SpelledDates(CellType):
                 values[index] = (readings.pop() - origin) // unit
         return nulled(from_numpy(values), cells.is_null()).view(self.type)
 
-    def _distinct(self, cells: pa.Array) -> list[str]:
-        return list(self.present(cells).drop_null().unique().to_pylist())
-
     def _problem(self, ambiguous: bool) -> str:
         formats = " or ".join(map(repr, self.formats))
         if ambiguous:
@@ -212,7 +201,7 @@ class SpelledDates(CellType):
                 "could have the day or the month first, and nothing in the column shows which. "
                 f"Pass {option('date_format')} as {formats}."
             )
-        if self.formats == _CLOCK_FORMATS:
+        if self.formats == CLOCK_FORMATS:
             return f"is not a time of day. If it is a category, put it in C(). {self.if_missing()}"
         if not formats:
             return f"has no certain reading as a date. Pass {option('date_format')}."

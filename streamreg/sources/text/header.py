@@ -26,6 +26,10 @@ _COMPARED_ROWS = 8
 
 
 class Header(NamedTuple):
+    """What is known of a text before its rows are read."""
+
+    file: str
+    options: Options
     names: list[str]
     dialect: Dialect
     end: int
@@ -65,7 +69,8 @@ def find_header(head: Bytes, name: str, named: Collection[str], options: Options
         raise DataError(f"{name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
     end = skipped + sum(len(_bytes(line)) for line in islice(lines.after(0), count))
     marks = separator[0].encode(), options.quote.encode()
-    return Header(names, Dialect(*marks, len(names), separator == _ALIGNED), end, count)
+    dialect = Dialect(*marks, len(names), separator == _ALIGNED)
+    return Header(name, options, names, dialect, end, count)
 
 
 def _search(lines: _Lines, name: str, named: Collection[str], options: Options) -> _Candidate:
@@ -76,8 +81,8 @@ def _search(lines: _Lines, name: str, named: Collection[str], options: Options) 
             break
         candidates: list[_Candidate] = []
         for separator in _separators(options):
-            parted = (each for each in candidates if each.evidence.fits_next_row)
-            if separator == " " and any(len(each.names) > 1 for each in parted):
+            fitting = (each for each in candidates if each.evidence.fits_next_row)
+            if separator == " " and any(len(each.names) > 1 for each in fitting):
                 break
             if candidate := _candidate(lines, number, separator, wanted, options):
                 candidates.append(candidate)
@@ -129,9 +134,9 @@ def _candidate(
             return None
     fits = [len(row) == len(cells) for row in rows]
     if separator[0] == " " and options.separator is None:
-        # Any sentence has spaces, so a row must bear them out.
-        is_borne_out = fits[0] if rows else number == 0
-        if not is_borne_out or (separator == " " and not all(cells[1:])):
+        # Any sentence has spaces, so the next row must have as many cells.
+        is_confirmed = fits[0] if rows else number == 0
+        if not is_confirmed or (separator == " " and not all(cells[1:])):
             return None
     is_table = bool(rows) and all(fits) and len(cells) > 1
     evidence = _Evidence(found, is_table, all(fits[:1]), 2 * filled >= len(cells))

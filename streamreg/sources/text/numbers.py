@@ -16,7 +16,6 @@ from streamreg.sources.text.cells import (
     DISTINCT_TEXT,
     CellType,
     cell_values,
-    count,
     matching,
     nulled,
     refuse,
@@ -24,7 +23,7 @@ from streamreg.sources.text.cells import (
 from streamreg.sources.text.options import option
 from streamreg.sources.text.verbatim import marked_verbatim
 
-EXACT_LIMIT = 2.0**53
+_EXACT_LIMIT = 2.0**53
 _OTHER_MARK = {".": ",", ",": "."}
 _NEUTRAL_MARKS = " '’\u00a0\u202f\u2009"
 _INTEGER = r"-?[0-9]+"
@@ -43,30 +42,23 @@ def _pattern(decimal: str, thousands: str | None = None) -> str:
 
 
 _ANY_NUMBER = f"(?:{_pattern('.')}|{_pattern(',')})"
-_NUMBER_LIKE = f"[-+('=]?{_UNIT}{_ANY_NUMBER}{_UNIT}[-)*]*{_FLAG}?"
-
-
-def number_like(cells: pa.Array) -> pa.Array:
-    """Which cells are numbers in some spelling, counting `$5`, `5%` and `125 b`: not words."""
-    return matching(cells, _NUMBER_LIKE)
-
-
-def flagged_like(cells: pa.Array) -> pa.Array:
-    """The same with more doubtful marks: `125b`, `<5`, and Eurostat's `: c` for missing."""
-    return matching(cells, f"(?:[<>≤≥~] ?)?{_NUMBER_LIKE}(?: ?[A-Za-z]{{1,3}})?|: ?[a-z]+")
+NUMBER_LIKE = f"[-+('=]?{_UNIT}{_ANY_NUMBER}{_UNIT}[-)*]*{_FLAG}?"
+"""Numbers in any spelling, counting `$5`, `5%` and `125 b`, as against words."""
+FLAGGED_LIKE = f"(?:[<>≤≥~] ?)?{NUMBER_LIKE}(?: ?[A-Za-z]{{1,3}})?|: ?[a-z]+"
+"""The same with more doubtful marks: `125b`, `<5`, and Eurostat's `: c` for missing."""
 
 
 def decimal_votes(columns: Iterable[pa.Array]) -> dict[str, int]:
     """For each decimal mark, how many cells are numbers with it and not with the other."""
     cells = pc.utf8_trim_whitespace(pa.concat_arrays([pa.nulls(0, pa.string()), *columns]))
     point, comma = (matching(cells, _pattern(mark)) for mark in ".,")
-    votes = {".": count(pc.and_not(point, comma)), ",": count(pc.and_not(comma, point))}
+    votes = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
     return {mark: number for mark, number in votes.items() if number}
 
 
 def has_long_integers(values: pa.Array) -> bool:
     """Whether some values are too large for a float to hold every integer."""
-    return bool((np.abs(cell_values(values)) >= EXACT_LIMIT).any())
+    return bool((np.abs(cell_values(values)) >= _EXACT_LIMIT).any())
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,7 @@ class NumberCells(CellType):
                 values = values if values.type == pa.float64() else values.cast(pa.float64())
             elif values.type == pa.float64():
                 return None
-        return self._without_codes(values)
+        return self._with_na_as_null(values)
 
     def read(self, cells: pa.Array) -> pa.Array:
         plain = self.plain(self.present(cells))
@@ -105,15 +97,15 @@ class NumberCells(CellType):
         if self.long_integers or has_long_integers(values):
             exact = self.integers(plain)
             values = values if exact is None else exact
-        return self._without_codes(values)
+        return self._with_na_as_null(values)
 
     def plain(self, cells: pa.Array) -> pa.Array:
         """The cells with a decimal point and no other marks."""
         decimal = self.decimal or self.options.decimal_mark or self._own_mark(cells)
         thousands = self.options.thousands
         problem = f"is not a number{' with a decimal comma' if decimal == ',' else ''}. "
-        if count(wrong := pc.invert(matching(cells, _pattern(decimal, thousands)))):
-            if count(matching(cells.filter(wrong)[:1], f"{_ANY_NUMBER}(?:{_FLAG}| ?[a-z]+)")):
+        if (wrong := pc.invert(matching(cells, _pattern(decimal, thousands)))).true_count:
+            if matching(cells.filter(wrong)[:1], f"{_ANY_NUMBER}(?:{_FLAG}| ?[a-z]+)").true_count:
                 problem = "is not a number: it has a flag or a unit, which must be taken off. "
             refuse(wrong, problem + self._advice())
         text = bytes(cells.buffers()[2] or b"")
@@ -137,7 +129,7 @@ class NumberCells(CellType):
             return max(votes, key=votes.__getitem__)
         marks = "," if self.point_is_usual else ".,"
         if self.options.thousands is not None:  # It is neither mark, so any mark is the decimal.
-            return "," if count(pc.match_substring(cells, ",")) else "."
+            return "," if pc.match_substring(cells, ",").true_count else "."
         refuse(
             pc.and_(matching(cells, f".*[{marks}].*"), matching(cells, _pattern(","))),
             "could have a decimal mark or a thousands mark, and nothing in the file shows which. "
@@ -145,8 +137,8 @@ class NumberCells(CellType):
         )
         return "."
 
-    def _without_codes(self, values: pa.Array) -> pa.Array:
-        """Codes for missing match by value, so that -200 also stands for -200.0."""
+    def _with_na_as_null(self, values: pa.Array) -> pa.Array:
+        """Numbers in `na` match by value, so that -200 also stands for -200.0."""
         for code in self.options.na:
             if re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", code):
                 number = int(code) if code.lstrip("-").isdigit() else float(code.replace(",", "."))
@@ -162,14 +154,11 @@ class NumberLabels(NumberCells):
     """Categories or ids that are plain numbers, so that they are the levels that Parquet gives."""
 
     whole: bool = True
+    parsed_as = DISTINCT_TEXT
 
     @property
     def type(self) -> pa.DataType:
         return pa.int64() if self.whole else pa.float64()
-
-    @property
-    def parsed_as(self) -> pa.DataType:
-        return DISTINCT_TEXT
 
     def read(self, cells: pa.Array) -> pa.Array:
         cells = self.present(cells)
@@ -178,18 +167,18 @@ class NumberLabels(NumberCells):
         return values if is_respelled else marked_verbatim(values)
 
     def numbers(self, cells: pa.Array) -> pa.Array:
-        """Of cells that are trimmed, and null where they are missing."""
+        """The values of cells that have been through `present`."""
         # 007, +7 and 7E2 are codes. R writes the id 100000 as 1e+05.
         is_plain = matching(cells, r"-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?(?:e[-+][0-9]+)?")
         problem = f"is a code, though the column starts with plain numbers. {self._advice()}"
         refuse(pc.invert(is_plain), problem)
         plain = self.plain(cells)
         if self.whole and (values := self.integers(plain)) is not None:
-            return self._without_codes(values)
+            return self._with_na_as_null(values)
         values = plain.cast(pa.float64())
-        too_long = from_numpy(np.abs(cell_values(values)) >= EXACT_LIMIT)
+        too_long = from_numpy(np.abs(cell_values(values)) >= _EXACT_LIMIT)
         refuse(pc.and_(too_long, pc.is_valid(values)), problem)
-        return self._without_codes(values)
+        return self._with_na_as_null(values)
 
     def _advice(self) -> str:
         return f"To read the column as text, name it in {option('text')}. {self.if_missing()}"

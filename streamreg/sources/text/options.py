@@ -70,7 +70,7 @@ class Options:
             raise invalid("encoding", self.encoding, "an encoding such as 'cp1252'") from None
 
     def identity(self) -> str:
-        """The same in every release while later options are unused, so that checkpoints resume."""
+        """For checkpoints. Options outside the repr count only if set, so that old ones resume."""
         later = (self.names, self.footer, self.timezone)
         return repr(self) + (repr(later) if any(later) else "")
 

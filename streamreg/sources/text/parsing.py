@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +22,7 @@ from streamreg.sources.text.cells import (
     words_if_quoted,
 )
 from streamreg.sources.text.decoding import wrong_encoding
-from streamreg.sources.text.options import Options
-from streamreg.sources.text.row_ends import Bytes, Dialect
+from streamreg.sources.text.row_ends import Bytes
 
 _TEXT_TYPES = (pa.string(), DISTINCT_TEXT)
 _SHOWN_CHARACTERS = 60
@@ -33,114 +32,109 @@ _SHOWN_CHARACTERS = 60
 class BlockParser:
     """Reads some columns of the blocks of one file."""
 
-    kinds: Mapping[int, CellType]
-    """By position in the header."""
-    options: Options
+    cell_types: Mapping[int, CellType]
+    """By index in the header."""
     decimal: str = "."
     quotes_mark_text: bool = True
     """False for a file that quotes every cell, missing ones too."""
 
     def __call__(self, block: Block) -> pa.RecordBatch:
-        names = [block.header.names[position] for position in self.kinds]
-        if not self.kinds:
-            return record_batch([], [], len(next(iter(texts(block, [0], self.options).values()))))
+        names = [block.header.names[index] for index in self.cell_types]
+        if not self.cell_types:
+            return record_batch([], [], len(next(iter(texts(block, [0]).values()))))
         columns = self._typed(block)
-        if refused := [position for position in self.kinds if columns.get(position) is None]:
-            for position, cells in texts(block, refused, self.options).items():
-                distinct = self.kinds[position].parsed_as == DISTINCT_TEXT
+        if refused := [index for index in self.cell_types if columns.get(index) is None]:
+            for index, cells in texts(block, refused).items():
+                distinct = self.cell_types[index].parsed_as == DISTINCT_TEXT
                 cells = cells.dictionary_encode() if distinct else cells
-                columns[position] = self._read(block, position, cells)
-        return pa.RecordBatch.from_arrays([columns[position] for position in self.kinds], names)
+                columns[index] = self._read(block, index, cells)
+        return pa.RecordBatch.from_arrays([columns[index] for index in self.cell_types], names)
 
     def _typed(self, block: Block) -> dict[int, pa.Array | None]:
         """The columns that Arrow's own conversions can give."""
-        types = {position: kind.parsed_as for position, kind in self.kinds.items()}
+        types = {index: cell_type.parsed_as for index, cell_type in self.cell_types.items()}
         if pa.int64() in types.values() and _may_hold_hexadecimals(block.data):
             return {}
         try:
-            parsed = _parse(block.data, block.header.dialect, types, self.options, self.decimal)
+            parsed = _parse(block, types, self.decimal)
         except pa.ArrowInvalid:
             return {}
         _require_no_stray_quote(block, len(next(iter(parsed.values()))))
         return {
-            position: self._read(block, position, values)
+            index: self._read(block, index, values)
             if values.type in _TEXT_TYPES
-            else self.kinds[position].finish(values)
-            for position, values in parsed.items()
+            else self.cell_types[index].finish(values)
+            for index, values in parsed.items()
         }
 
-    def _read(self, block: Block, position: int, cells: pa.Array) -> pa.Array:
-        kind, is_distinct = self.kinds[position], cells.type == DISTINCT_TEXT
+    def _read(self, block: Block, index: int, cells: pa.Array) -> pa.Array:
+        cell_type, is_distinct = self.cell_types[index], cells.type == DISTINCT_TEXT
         try:
             if not is_distinct:
-                return kind.read(cells)
-            values = kind.read(cells.dictionary).take(cells.indices)
+                return cell_type.read(cells)
+            values = cell_type.read(cells.dictionary).take(cells.indices)
         except BadCell as bad:
             row = pc.index(cells.indices, bad.index).as_py() if is_distinct else bad.index
             cell = cells[row].as_py().strip()
             shown = cell if len(cell) <= _SHOWN_CHARACTERS else cell[:_SHOWN_CHARACTERS] + "..."
-            name, line = block.header.names[position], _line_of_row(block, row)
-            may_be_note = position == 0 or block.header.dialect.separator == b" "
+            name, line = block.header.names[index], _line_of_row(block, row)
+            may_be_note = index == 0 or block.header.dialect.separator == b" "
             raise DataError(
                 f"{shown!r} in column {name!r}, on {block.at_line(line)}, {bad.problem}"
-                + (block.if_notes(line) if may_be_note else "")
+                + (block.footer_advice(line) if may_be_note else "")
             ) from None
         if values.type == DISTINCT_TEXT and values.null_count and self.quotes_mark_text:
-            return self._with_quoted_words(block, position, cells.dictionary, values)
+            return self._with_quoted_words(block, index, cells.dictionary, values)
         return values
 
     def _with_quoted_words(
-        self, block: Block, position: int, spellings: pa.Array, values: pa.Array
+        self, block: Block, index: int, spellings: pa.Array, values: pa.Array
     ) -> pa.Array:
-        """Arrow tells "NA" from NA only by making nulls, which would suit no other column."""
-        dialect = block.header.dialect
-        words = spellings.filter(pc.is_in(spellings, text_array(words_if_quoted(self.options))))
+        """Keep a quoted "NA" as text. Arrow does so for all columns or none: parse again."""
+        dialect, options = block.header.dialect, block.header.options
+        words = spellings.filter(pc.is_in(spellings, text_array(words_if_quoted(options))))
         quoted = (dialect.quote + word.encode() + dialect.quote for word in words.to_pylist())
         if not dialect.has_quotes(block.data) or not any(word in block.data for word in quoted):
             return values
-        data, types = _without_blank_lines(block), {position: pa.string()}
-        cells = _parse(data, dialect, types, self.options, bare_nulls=True)[position]
+        block = _without_blank_lines(block)
+        cells = _parse(block, {index: pa.string()}, bare_nulls=True)[index]
         is_word = pc.is_in(cells, words)
         return pc.if_else(is_word, cells, values.dictionary_decode()).dictionary_encode()
 
 
-def texts(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
+def texts(block: Block, indexes: Iterable[int]) -> dict[int, pa.Array]:
     """Some columns as they are written."""
-    columns = raw_columns(block, positions, options)
+    columns = raw_columns(block, indexes)
     try:
-        return {place: cast_cells(cells, pa.string(), "") for place, cells in columns.items()}
+        return {index: cast_cells(cells, pa.string(), "") for index, cells in columns.items()}
     except BadCell as bad:
-        place = block.at_line(_line_of_row(block, bad.index))
-        raise wrong_encoding(f"The row on {place}", options) from None
+        where = block.at_line(_line_of_row(block, bad.index))
+        raise wrong_encoding(f"The row on {where}", block.header.options) from None
 
 
-def distinct_texts(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
+def distinct_texts(block: Block, indexes: Iterable[int]) -> dict[int, pa.Array]:
     """The same as dictionaries."""
-    types = dict.fromkeys(positions, DISTINCT_TEXT)
+    types = dict.fromkeys(indexes, DISTINCT_TEXT)
     try:
-        return _parse(block.data, block.header.dialect, types, options)
+        return _parse(block, types)
     except pa.ArrowInvalid:
-        return {place: c.dictionary_encode() for place, c in texts(block, types, options).items()}
+        return {index: c.dictionary_encode() for index, c in texts(block, types).items()}
 
 
-def raw_columns(block: Block, positions: Iterable[int], options: Options) -> dict[int, pa.Array]:
-    types = dict.fromkeys(positions, pa.binary())
+def raw_columns(block: Block, indexes: Iterable[int]) -> dict[int, pa.Array]:
+    types = dict.fromkeys(indexes, pa.binary())
     try:
-        columns = _parse(block.data, block.header.dialect, types, options)
+        columns = _parse(block, types)
     except pa.ArrowInvalid:
-        columns = _parse(_without_blank_lines(block), block.header.dialect, types, options)
+        columns = _parse(_without_blank_lines(block), types)
     _require_no_stray_quote(block, len(next(iter(columns.values()))))
     return columns
 
 
 def _parse(
-    data: Bytes,
-    dialect: Dialect,
-    types: Mapping[int, pa.DataType],
-    options: Options,
-    decimal: str = ".",
-    bare_nulls: bool = False,
+    block: Block, types: Mapping[int, pa.DataType], decimal: str = ".", bare_nulls: bool = False
 ) -> dict[int, pa.Array]:
+    data, dialect = block.data, block.header.dialect
     # Arrow's own threads may drop the buffer last, so it must not need Python to be released.
     held = pa.py_buffer(data)
     table = arrow_csv.read_csv(
@@ -155,20 +149,20 @@ def _parse(
         ),
         arrow_csv.ConvertOptions(
             include_columns=list(map(str, types)),
-            column_types={str(position): kind for position, kind in types.items()},
-            null_values=missing_spellings(options),
+            column_types={str(index): cell_type for index, cell_type in types.items()},
+            null_values=missing_spellings(block.header.options),
             decimal_point=decimal,
             strings_can_be_null=bare_nulls,
             quoted_strings_can_be_null=not bare_nulls,
         ),
     )
     return {
-        position: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for position, column in zip(types, table.columns, strict=True)
+        index: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for index, column in zip(types, table.columns, strict=True)
     }
 
 
-def _without_blank_lines(block: Block) -> Bytes:
+def _without_blank_lines(block: Block) -> Block:
     """The block as Arrow accepts it, unless a row is short or long."""
     dialect = block.header.dialect
     rows = dialect.rows(block.data)
@@ -179,12 +173,12 @@ def _without_blank_lines(block: Block) -> Bytes:
         raise DataError(
             f"The row on {block.at_line(line)} has {width:,} "
             f"{'cell' if width == 1 else 'cells'}, but the header has {dialect.width:,}."
-            + block.if_notes(line)
+            + block.footer_advice(line)
         )
     data = bytearray(block.data)
     for blank in rows.blanks:
         data[blank] = b"\n" * len(data[blank])
-    return data
+    return replace(block, data=data)
 
 
 def _require_no_stray_quote(block: Block, rows: int) -> None:

@@ -17,7 +17,7 @@ _TAIL_BYTES = 1 << 14
 
 
 class Quotes(NamedTuple):
-    """Quoted stretches. One that is still open closes at the end of the bytes."""
+    """Quoted spans. One that is still open closes at the end of the bytes."""
 
     opens: Offsets
     closes: Offsets
@@ -47,7 +47,7 @@ class Dialect:
     quote: bytes
     width: int
     aligned: bool = False
-    """Whether runs of spaces part the cells, so that rows must be `squeezed` to be parsed."""
+    """Whether runs of spaces separate the cells, so that rows must be `squeezed` to be parsed."""
 
     def has_quotes(self, data: Bytes) -> bool:
         return bool(self.quote) and self.quote in data
@@ -64,8 +64,8 @@ class Dialect:
             return None
         quotes = self._quotes(data, max(last - _TAIL_BYTES, 0), last + 1)
         quotes = quotes or self._quotes(data, 0, last + 1)
-        is_open = quotes and len(quotes.closes) and quotes.closes[-1] > last + 1
-        return int(quotes.opens[-1]) if quotes and is_open else None
+        is_undecided = quotes and len(quotes.closes) and quotes.closes[-1] > last + 1
+        return int(quotes.opens[-1]) if quotes and is_undecided else None
 
     def last_row_end(self, data: Bytes, end: int) -> int:
         """The offset just past the last row that is complete at `end`, or 0."""
@@ -137,9 +137,9 @@ class Dialect:
         return int(stray[0]) if len(stray) else None
 
     def _quotes(self, data: Bytes, start: int, end: int) -> Quotes | None:
-        """The stretches between two offsets; None if it is unknown whether the last is open.
+        """The spans between two offsets; None if it is unknown whether the last is open.
 
-        An even run of quotes changes nothing. An odd run at the start of a cell opens a stretch or
+        An even run of quotes changes nothing. An odd run at the start of a cell opens a span or
         closes one. An odd run elsewhere closes one or is plain text, so it always ends outside.
         """
         codes = np.frombuffer(data, np.uint8)[start:end]

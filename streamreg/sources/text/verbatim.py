@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-# Labels are passed around as bare arrays, so their type has to tell. Other writers index
-# dictionaries of numbers with signed integers.
+# Arrays are passed around with no metadata, so the mark is in the type: a dictionary with unsigned
+# indices, where other writers use signed ones.
 _INDEX = pa.uint32()
 
 
