@@ -116,18 +116,19 @@ def held(convert):
     return lambda table, folder: convert(table)
 
 
+DUCKDB = duckdb.connect()
 SOURCES = {
-    "chunked table": held(lambda t: pa.Table.from_batches(t.to_batches(7))),
-    "batches": held(lambda t: t.to_batches(13)),
+    "batches": held(
+        lambda t: [pa.Table.from_batches(t[:HALF].to_batches(7)), *t[HALF:].to_batches(13)]
+    ),
     "reader": held(lambda t: t.to_reader(13)),
-    "dataset": held(ds.dataset),
-    "dataset of files": lambda t, folder: ds.dataset(parts("0.pq", "1.pq")(t, folder)),
+    "dataset": lambda t, folder: ds.dataset(parts("0.pq", "1.pq")(t, folder)),
     "pandas": held(pa.Table.to_pandas),
     "pandas nullable": held(nullable_frame),
     "pandas arrow": held(lambda t: t.to_pandas(types_mapper=pd.ArrowDtype)),
     "polars": held(pl.from_arrow),
     "polars lazy": held(lambda t: pl.from_arrow(t).lazy()),
-    "duckdb": held(lambda t: duckdb.connect().from_arrow(t)),
+    "duckdb": held(lambda t: DUCKDB.from_arrow(t)),
     "dask": held(lambda t: dd.from_pandas(t.to_pandas(), npartitions=2)),
     "dict of lists": held(pa.Table.to_pydict),
     "record array": held(lambda t: t.to_pandas().to_records(index=False)),
@@ -146,7 +147,7 @@ READ_ONCE = {"reader", "generator", "cursor"}
 NOT_IN_NUMPY = {"uint64", *VIEWS}  # Integers with nulls become floats.
 LACKS = {
     **dict.fromkeys(["pandas", "dask", "record array"], NOT_IN_NUMPY),
-    **dict.fromkeys(["dataset of files", "parquet folder", "hive", "pandas nullable"], VIEWS),
+    **dict.fromkeys(["dataset", "parquet folder", "hive", "pandas nullable"], VIEWS),
     "parquet": {"dictionary_of_views"},
     "duckdb": {"float16"},
     "cursor": {"decimal", "date", "timestamp", "zoned", "duration", "clock", *NOT_IN_NUMPY},
@@ -167,18 +168,14 @@ def fitted(data, kind):
     return [fit.nobs, *fit.coef[1:], *fit.stderr[1:]]
 
 
-def categories(data, kind):
-    return sr.ols(f"y ~ x + C({kind})", data()).coef
+def clustered_categories(data, kind):
+    fit = sr.ols(f"y ~ x + C({kind})", data(again=True), vcov=sr.Cluster(kind))
+    return [*fit.coef, fit.stderr[fit.names.index("x")]]
 
 
 def effects(data, kind):
     fit = sr.ols(f"y ~ x | {kind}", data(), vcov="classical")
     return [*fit.coef, *fit.stderr]
-
-
-def clusters(data, kind):
-    fit = sr.ols("y ~ x", data(again=True), vcov=sr.Cluster(kind))
-    return fit.stderr
 
 
 def by_group(data, kind):
@@ -199,7 +196,7 @@ def predict(data, kind):
     return table_fit(f"y ~ x + {kind}").predict(data())["fitted"]
 
 
-FEATURES = [fitted, categories, effects, clusters, by_group, update, residuals, predict]
+FEATURES = [fitted, clustered_categories, effects, by_group, update, residuals, predict]
 
 
 @cache
@@ -217,13 +214,13 @@ def of_table(feature, kind):
     return feature(lambda again=False: TABLE, kind)
 
 
-def cases():
-    for source in SOURCES:
-        kinds = [kind for kind in LEVELS if kind not in LACKS.get(source, ())]
-        yield pytest.param(source, [k for k in kinds if (source, k) not in FAULTS], id=source)
-    for (source, kind), reason in FAULTS.items():
-        fails = pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError)
-        yield pytest.param(source, [kind], id=f"{source}, {kind}", marks=fails)
+def cell(source, kind):
+    reason = FAULTS.get((source, kind))
+    marks = [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
+    return pytest.param(source, kind, marks=marks)
+
+
+CELLS = [cell(s, kind) for s in SOURCES for kind in LEVELS if kind not in LACKS.get(s, ())]
 
 
 @pytest.fixture(autouse=True)
@@ -232,9 +229,9 @@ def dask_keeps_objects():
         yield
 
 
-@pytest.mark.parametrize(("source", "kinds"), list(cases()))
-def test_a_source_gives_what_an_arrow_table_gives(source, kinds, tmp_path):
-    table = TABLE.select(["y", "x", *kinds])
+@pytest.mark.parametrize(("source", "kind"), CELLS)
+def test_a_source_gives_what_an_arrow_table_gives(source, kind, tmp_path):
+    table = TABLE.select(["y", "x", kind])
     made = SOURCES[source](table, tmp_path)
 
     def data(again=False):
@@ -242,14 +239,10 @@ def test_a_source_gives_what_an_arrow_table_gives(source, kinds, tmp_path):
             return made
         return data if again else SOURCES[source](table, tmp_path)
 
-    faults = []
-    for kind in kinds:
-        for feature in FEATURES:
-            try:
-                assert_allclose(feature(data, kind), of_table(feature, kind), rtol=1e-9)
-            except (AssertionError, sr.StreamregError) as error:
-                faults.append(f"{kind}, {feature.__name__}: {' '.join(str(error).split())[:200]}")
-    assert not faults, "\n".join(faults)
+    for feature in FEATURES:
+        assert_allclose(
+            feature(data, kind), of_table(feature, kind), 1e-9, err_msg=feature.__name__
+        )
 
 
 @pytest.mark.parametrize("kind", LEVELS)
@@ -258,7 +251,7 @@ def test_an_arrow_table_gives_what_numpy_gives(kind):
     dummies = np.eye(codes.max() + 1)[codes]
     design = np.column_stack([np.ones(len(x)), x, dummies[:, 1:]])
     coef = np.linalg.lstsq(design, y)[0]
-    assert_allclose(np.sort(of_table(categories, kind)), np.sort(coef))
+    assert_allclose(np.sort(of_table(clustered_categories, kind)[:-1]), np.sort(coef))
     assert_allclose(of_table(effects, kind)[0], coef[1])
     assert_allclose(of_table(residuals, kind)[0][~NULL], y - design @ coef)
     lines = [np.polyfit(x[rows], y[rows], 1)[::-1] for rows in dummies.T.astype(bool)]
