@@ -61,7 +61,9 @@ class StreamingRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         state = Accumulator("y ~ .", weights="w") if first else self.state_.merge()
         state.update({**columns, "y": y, "w": weights}, progress=False)
         formula = None if self.fit_intercept else "y ~ 0 + ."
-        coef = elastic_net_path(state._state, [self.alpha], self.l1_ratio, False, formula).coef[0]
+        coef = elastic_net_path(
+            state.state.problem(formula), [self.alpha], self.l1_ratio, False
+        ).coef[0]
         self.state_: Accumulator = state
         self.coef_: Floats = coef[-X.shape[1] :].copy()
         self.intercept_ = float(coef[0]) if self.fit_intercept else 0.0

@@ -26,7 +26,7 @@ from streamreg.models.ols import ols
 from streamreg.solve.refusals import require_one_pass, require_plain
 from streamreg.sources.streams import already_read
 from streamreg.state.accumulator import Accumulator
-from streamreg.state.state import State, state_of
+from streamreg.state.state import State
 from streamreg.storage.atomic import local_path
 
 _log = logging.getLogger("streamreg")
@@ -61,7 +61,7 @@ def fit(options: Namespace) -> None:
         _show(result, options.json)
         if options.save:
             with locked(options.save):
-                Accumulator._of(state_of(result, options.formula)).save(options.save)
+                Accumulator.of(State.behind(result, options.formula)).save(options.save)
         if options.residuals:
             columns = options.residual_columns and options.residual_columns.split(",")
             result.residuals(columns=columns, keep=options.keep).write(options.residuals)
@@ -154,12 +154,12 @@ def _state_to_update(options: Namespace) -> Accumulator:
             raise StateError(f"There is no state at {options.state}. Pass --formula to start one.")
         return Accumulator(options.formula, **rules)
     saved = Accumulator.load(options.state)
-    own = saved._state.rules
+    own = saved.state.rules
     given = replace(RowRules.parse(**rules), ids=own.ids) if any(rules.values()) else own
     asked = State(parse(options.formula or saved.formula), given)
-    if not asked.has_model_of(saved._state):
+    if not asked.has_model_of(saved.state):
         raise StateError(
-            f"{options.state} is a state of {saved._state.describe()}, not of {asked.describe()}."
+            f"{options.state} is a state of {saved.state.describe()}, not of {asked.describe()}."
         )
     return saved
 
@@ -172,5 +172,5 @@ def _saved_fit(options: Namespace, rows: list[str], formula: str | None = None) 
         how = "--fitted DATA" if options.command == "predict" else "DATA after STATE"
         raise ModelError(f"These standard errors need the state's rows. Give {how}.")
     with runner_options(options) as running:
-        result = replace(result, _runner=Runner(**running))
+        result = replace(result, runner=Runner(**running))
         yield result.with_vcov(vcov, source_of(options, rows) if rows else None) if vcov else result

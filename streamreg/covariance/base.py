@@ -42,7 +42,7 @@ class Covariance(ABC):
 
     def row_model(self, solution: Solution) -> RowModel:
         """How to apply the solution to rows, with whatever `add` will ask of them."""
-        return RowModel(solution)
+        return RowModel.of(solution)
 
     @abstractmethod
     def empty_sums(self, model: RowModel) -> list[Any]:
@@ -77,7 +77,7 @@ class Classical(Covariance):
 
 @dataclass(frozen=True)
 class Sandwich:
-    """Its methods take combinations of a solution's coordinates, as the columns of a matrix."""
+    """The covariance of a solution's coordinates. Combinations of those are a matrix's columns."""
 
     name: str
     meat: Floats | None
@@ -90,12 +90,22 @@ class Sandwich:
     """The projection on the rows whose variance cannot be estimated, if there are any."""
     note: str = ""
     """A sentence for the summary."""
+    allows_dependence: bool = False
+    """Whether the errors of different rows may be correlated."""
 
-    def covariances(self, combinations: Floats) -> Floats:
+    def standard_errors(self, solution: Solution) -> Floats:
+        """By column. NaN for one that is unknown, or that is zero but for rounding."""
+        variances = self._variances(solution.transform)
+        return solution.sigma * np.sqrt(variances if solution.sse else np.zeros_like(variances))
+
+    def of_coefficients(self, solution: Solution) -> Floats:
+        matrix = self._covariances(solution.sigma * solution.transform)
+        return (matrix + matrix.T) / 2
+
+    def _covariances(self, combinations: Floats) -> Floats:
         return combinations.T @ self._times(combinations)
 
-    def variances(self, combinations: Floats) -> Floats:
-        """NaN for those that are unknown, or that are zero but for rounding."""
+    def _variances(self, combinations: Floats) -> Floats:
         variances = _column_dots(combinations, self._times(combinations))
         if self.meat is None:
             return variances
@@ -110,17 +120,19 @@ class Sandwich:
         involved = _column_dots(combinations, self.unknown @ combinations)
         return involved > _INVOLVED * _column_dots(combinations, combinations)
 
-    def chi2(self, axes: Floats, values: Floats) -> float:
-        """Wald's statistic for orthonormal combinations whose values, over σ̂, should be zero."""
+    def chi2(self, solution: Solution, axes: Floats, values: Floats | None = None) -> float:
+        """Wald's statistic for orthonormal combinations being zero, or for their `values` being."""
+        with np.errstate(all="ignore"):
+            values = (solution.coordinates @ axes if values is None else values) / solution.sigma
         if len(values) and np.isnan(values).all():
             return math.nan
         if self.meat is not None and len(values) and np.isfinite(values).all():
             if not np.isfinite(self.meat).all() or self.is_unknown(axes).any():
                 return math.nan
-            variances, principal = np.linalg.eigh(self.covariances(axes))
+            variances, principal = np.linalg.eigh(self._covariances(axes))
             if variances[0] <= _SINGULAR * variances[-1]:
                 return math.nan
-            if np.isnan(self.variances(axes @ principal[:, :1])[0]):
+            if np.isnan(self._variances(axes @ principal[:, :1])[0]):
                 return math.nan
             values = values @ principal / np.sqrt(variances)
         with np.errstate(over="ignore"):

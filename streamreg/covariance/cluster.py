@@ -10,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich, square_root
-from streamreg.covariance.by_level import GroupScores
+from streamreg.covariance.by_level import LevelScores
 from streamreg.design.layout import Layout
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Codes, Integers
 from streamreg.solve.row_model import RowBlock, RowModel
 from streamreg.solve.solution import Solution
+from streamreg.storage.archive import checked
 
 _ROUNDING = 1e-10  # of the largest eigenvalue
 _REPAIRED = "The two-way covariance had negative eigenvalues, which were set to zero."
@@ -48,19 +49,21 @@ class Cluster(Covariance):
     def empty_sums(self, model: RowModel) -> list[Any]:
         """The scores by each column and by both, then the nestings that the data must settle."""
         ways = (way for count in (1, 2) for way in combinations(self.columns, count))
-        _, in_doubt = self._nested_by_name(model.layout)
+        _, in_doubt = self._nested_by_name(model.design)
         nestings = (
             _Nesting(effect, column, model.effect_sizes[effect])
             for effect, column in product(in_doubt, range(len(self.columns)))
         )
-        return [*(GroupScores(way, model) for way in ways), *nestings]
+        return [*(LevelScores(way, model) for way in ways), *nestings]
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
         tables, nestings = self._split(sums)
         codes = [table.add(block) for table in tables]
         for nesting in nestings:
             if nesting.holds:
-                clusters = tables[nesting.column].fingerprints(codes[nesting.column][block.keep])
+                clusters = tables[nesting.column].levels.fingerprints(
+                    codes[nesting.column][block.keep]
+                )
                 nesting.update(block.effect_levels[nesting.effect][block.keep], clusters)
 
     def sandwich(self, sums: Sequence[Any], solution: Solution) -> Sandwich:
@@ -77,7 +80,7 @@ class Cluster(Covariance):
                 meat += sign * count / (count - 1) * (scores.T @ scores)
 
         # An effect within the clusters costs no degrees of freedom, as in fixest and reghdfe.
-        nested, _ = self._nested_by_name(solution.layout)
+        nested, _ = self._nested_by_name(solution.design)
         nested |= {nesting.effect for nesting in nestings if nesting.holds}
         factor = (solution.nobs - 1) / (solution.df_resid + sum(sizes[each] - 1 for each in nested))
         meat, note = factor * meat, ""
@@ -89,9 +92,16 @@ class Cluster(Covariance):
             note = _REPAIRED if variances[0] < -_ROUNDING * variances[-1] else ""
         ways = (f"{each.names[0]} ({len(each):,})" for each in tables[: len(self.columns)])
         name = f"clustered by {' and '.join(ways)}"
-        return Sandwich(name, meat, fewest - 1, factor * fewest / (fewest - 1), note=note)
+        return Sandwich(
+            name,
+            meat,
+            fewest - 1,
+            factor * fewest / (fewest - 1),
+            note=note,
+            allows_dependence=True,
+        )
 
-    def _split(self, sums: Sequence[Any]) -> tuple[Sequence[GroupScores], Sequence[_Nesting]]:
+    def _split(self, sums: Sequence[Any]) -> tuple[Sequence[LevelScores], Sequence[_Nesting]]:
         ways = 2 ** len(self.columns) - 1
         return sums[:ways], sums[ways:]
 
@@ -127,4 +137,5 @@ class _Nesting:
         return {"holds": self.holds, "clusters": self.clusters}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self.holds, self.clusters = saved["holds"], saved["clusters"]
+        self.holds = saved["holds"] is True
+        self.clusters = checked(saved["clusters"], self.clusters.shape, "clusters", np.int64)

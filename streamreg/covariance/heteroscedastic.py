@@ -32,7 +32,7 @@ class Heteroscedastic(Covariance):
             require_leverage(model)
 
     def row_model(self, solution: Solution) -> RowModel:
-        return RowModel(solution, leverage=self._needs_leverage)
+        return RowModel.of(solution, leverage=self._needs_leverage)
 
     def empty_sums(self, model: RowModel) -> list[Any]:
         """The products of all rows, then those of the rows of leverage 1."""

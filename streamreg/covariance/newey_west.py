@@ -10,15 +10,16 @@ import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.periods import bartlett, describe_lags, periods_of, require_lags
-from streamreg.design.batch import NO_CATEGORIES, frame_of
 from streamreg.design.levels import Levels
 from streamreg.design.spec import RowRules
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
+from streamreg.kernels.cell_sums import NO_CATEGORIES
 from streamreg.kernels.compile import Floats
+from streamreg.kernels.memory import view_of_matrix
 from streamreg.kernels.residual_sums import moving_sums
 from streamreg.moments.products import Products, dense_slots
-from streamreg.moments.sliding import WindowSums
+from streamreg.moments.sliding import SlidingSums
 from streamreg.solve.row_model import RowBlock, RowModel
 from streamreg.solve.solution import Solution
 from streamreg.storage.scratch import Buckets
@@ -62,11 +63,11 @@ class NeweyWest(Covariance):
             )
 
     def row_model(self, solution: Solution) -> RowModel:
-        return RowModel(solution, scores=True)
+        return RowModel.of(solution, scores=True)
 
     def empty_sums(self, model: RowModel) -> list[Any]:
         if self.time is None:
-            return [WindowSums(_squared_window_sums, self.lags, len(model.axes))]
+            return [SlidingSums(_squared_window_sums, self.lags, len(model.axes))]
         return [_TimedScores(self.time, self.unit, model)]
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
@@ -85,7 +86,9 @@ class NeweyWest(Covariance):
             factor = 1.0 if self.small_sample is False else count / (count - 1) * (nobs - 1) / df
             df = count - 1
         within = f" within {self.unit}" if self.unit else ""
-        return Sandwich(f"Newey-West, {lags}{within}", factor * meat, df, factor)
+        return Sandwich(
+            f"Newey-West, {lags}{within}", factor * meat, df, factor, allows_dependence=True
+        )
 
 
 def _squared_window_sums(scores: Floats, lags: int) -> Floats:
@@ -93,7 +96,7 @@ def _squared_window_sums(scores: Floats, lags: int) -> Floats:
     sums = np.empty((columns, rows))
     moving_sums(np.ascontiguousarray(scores), sums[1:])
     products = Products(dense_slots(columns), columns, 0)
-    products.add(frame_of(sums, np.ones(rows, bool)), NO_CATEGORIES)
+    products.add(view_of_matrix(sums, np.ones(rows, bool)), NO_CATEGORIES)
     products.move(np.zeros(columns))
     return products.symmetric()[0, 1:columns, 1:columns]
 
@@ -110,14 +113,14 @@ class _TimedScores:
 
     def update(self, block: RowBlock) -> None:
         records = np.zeros(np.count_nonzero(block.keep), self.rows.dtype)
-        for field, groups in (("time", self.times), ("unit", self._units)):
-            if groups is not None:
-                records[field] = groups.fingerprints(block.encode(groups)[block.keep])
+        for field, levels in (("time", self.times), ("unit", self._units)):
+            if levels is not None:
+                records[field] = levels.fingerprints(block.encode(levels)[block.keep])
         records["scores"] = block.scores().T
         self.rows.append(records)
 
     def merge(self, later: _TimedScores) -> None:
-        self.times.absorb(later.times)
+        self.times.merge(later.times)
         self.rows.merge(later.rows)
 
     def meat(self, numbers: Any, lags: int) -> Floats:

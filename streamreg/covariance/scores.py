@@ -1,4 +1,4 @@
-"""The pass over a fit's scores, and their sums by group."""
+"""The pass over a fit's scores, which gives solutions of one problem their covariances."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.design.batch import drop_missing
+from streamreg.engine import Pass
 from streamreg.engine.runner import Runner
 from streamreg.solve.row_model import RowBlock, RowModel, Tally
 from streamreg.solve.solution import Solution
-from streamreg.sources import ArrowBatch, Source, Use
+from streamreg.sources import ArrowBatch, Request, Source, Use
+from streamreg.storage.archive import is_count, require
 
 
 class MissingIds(Exception):
@@ -24,18 +26,17 @@ def estimate(
     covariance: Covariance, solutions: Sequence[Solution], source: Source, runner: Runner
 ) -> list[Sandwich]:
     """The first solution is the fit's own, against which the rows are checked."""
-    request = solutions[0].layout.spec.request
-    ids = dict.fromkeys(covariance.ids, Use.LABEL)
-    request = replace(request, columns={**ids, **request.columns})
     models = list(map(covariance.row_model, solutions))
-    found = runner.fold(_Scores(covariance, models), source, request, "Standard errors")
+    found = runner.fold(_Scores(covariance, models), source)
     found.tally.require_fitted(solutions[0], models[0])
     if found.lacks_ids:
         raise MissingIds
     return list(map(covariance.sandwich, found.sums, solutions))
 
 
-class _Scores:
+class _Scores(Pass):
+    label = "Standard errors"
+
     def __init__(self, covariance: Covariance, models: Sequence[RowModel]) -> None:
         self._covariance, self._models = covariance, models
         self._reading = models[0].fork()
@@ -43,20 +44,25 @@ class _Scores:
         self.tally, self.lacks_ids = Tally(), False
         self.parts: list[Any] = [part for sums in self.sums for part in sums]
         self.is_bulky = any(getattr(part, "is_bulky", False) for part in self.parts)
-        self.resumes = all(hasattr(part, "snapshot") for part in self.parts)
+        self.identity = "scores" if all(hasattr(part, "snapshot") for part in self.parts) else None
+
+    @property
+    def request(self) -> Request:
+        request, ids = self._reading.design.request, dict.fromkeys(self._covariance.ids, Use.LABEL)
+        return replace(request, columns={**ids, **request.columns})
 
     def fresh(self) -> _Scores:
         return _Scores(self._covariance, [self._reading, *self._models[1:]])
 
-    def update(self, batch: ArrowBatch) -> None:
-        first = self._reading.read(batch)
+    def update(self, arrow: ArrowBatch) -> None:
+        first = self._reading.read(arrow)
         self.tally += Tally.of(first)
         identified = first.keep.copy()
         for name in self._covariance.ids:
-            drop_missing(identified, batch.data.column(name))
+            drop_missing(identified, arrow.data.column(name))
         self.lacks_ids |= not np.array_equal(identified, first.keep)
         if identified.any() and not self.lacks_ids:
-            others = (RowBlock(model, batch, first.rows) for model in self._models[1:])
+            others = (RowBlock(model, first.rows) for model in self._models[1:])
             for sums, block in zip(self.sums, (first, *others), strict=True):
                 self._covariance.add(sums, block)
 
@@ -71,6 +77,7 @@ class _Scores:
         return {"tally": vars(self.tally), "lacks_ids": self.lacks_ids, "parts": parts}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self.tally, self.lacks_ids = Tally(**saved["tally"]), saved["lacks_ids"]
+        self.tally, self.lacks_ids = Tally(**saved["tally"]), saved["lacks_ids"] is True
+        require(is_count(self.tally.rows) and isinstance(self.tally.sse, float), "its tally")
         for part, each in zip(self.parts, saved["parts"], strict=True):
             part.restore(each)

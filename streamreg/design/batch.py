@@ -8,42 +8,48 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions import evaluate
 from streamreg.design.expressions.conversion import bits
 from streamreg.design.expressions.vectors import Rounding
 from streamreg.formula import Expression
-from streamreg.kernels import inputs as columns
-from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
+from streamreg.kernels.memory import NO_CELLS, UNWEIGHTED, Inputs
 from streamreg.kernels.tiles import BatchView
 from streamreg.sources import Position
 from streamreg.sources.arrays import values_view
 
-UNWEIGHTED = np.empty(0)
-NO_CELLS = np.empty((0, 0), np.int32)
-NO_CATEGORIES = Sparse(np.empty((0, 3), np.int64), np.empty((0, 1), np.int64))
-
 
 @dataclass
 class Batch:
-    inputs: Integers
-    products: Integers
-    weights: Floats
-    keep: Mask
-    labels: Mapping[Expression, pa.Array]
-    rounding: Floats
-    """The relative, then the absolute error of its stored type, by dense column."""
+    data: pa.RecordBatch
+    """The columns as they were read."""
     start: Position
-    memory: object
-    """What `inputs` points into."""
+    inputs: Inputs
+    products: Integers
+    """By dense column, the inputs that it multiplies."""
+    labels: Mapping[Expression, pa.Array]
+    """The values of the categories and fixed effects."""
+    rounding: Floats
+    """By dense column: the relative error of its stored type, and a row of zeros."""
+    keep: Mask
+    """The rows that count. Kernels clear it where a number is missing."""
+    weights: Floats = field(default_factory=lambda: UNWEIGHTED)
+    cells: Codes = field(default_factory=lambda: NO_CELLS)
+    """By grouping or fixed effect, and by row: its level's code, once slots have given it one."""
+    inherited: Mapping[int, Rounding] = field(default_factory=dict)
+    """By dense column, the error that its expression has carried over from stored values."""
     matches: Mask | None = None
     """The rows that pass `where`, if there is one."""
     filtered: int = 0
-    """Rows that `where` rules out."""
+    """Rows that are ruled out, and so do not count as dropped."""
     outside_domain: int = 0
     weightless: int = 0
-    inherited: Mapping[int, Rounding] = field(default_factory=dict)
-    """By dense column, the error that its expression has carried over from stored values."""
+
+    def __len__(self) -> int:
+        return len(self.keep)
+
+    def view(self, weighted: bool = True) -> BatchView:
+        weights = self.weights if weighted else UNWEIGHTED
+        return self.inputs.view(self.products, self.keep, weights, self.cells)
 
     def rounding_of_kept(self) -> Floats:
         """By dense column: the relative error, and the root mean square of the absolute one."""
@@ -57,18 +63,6 @@ class Batch:
             result[0, column] = max(result[0, column], relative)
             result[1, column] = np.nan_to_num(absolute, posinf=0.0).item()
         return result
-
-    def view(self, cells: Codes = NO_CELLS, weights: Floats | None = None) -> BatchView:
-        chosen = self.weights if weights is None else weights
-        return BatchView(self.inputs, self.products, chosen, self.keep, cells)
-
-
-def matching_rows(where: Expression, data: pa.RecordBatch) -> Mask:
-    """Where the condition is neither false nor missing."""
-    condition, matches = evaluate(where, data).values, np.ones(data.num_rows, bool)
-    if drop_missing(matches, condition):
-        matches &= bits(condition, 1)
-    return matches
 
 
 def drop_missing(keep: Mask, array: pa.Array) -> bool:
@@ -87,11 +81,3 @@ def drop_missing(keep: Mask, array: pa.Array) -> bool:
         values = values_view(array, f"f{stored.byte_width}")
         keep &= values == values
     return True
-
-
-def frame_of(values: Floats, keep: Mask) -> BatchView:
-    """A frame whose column j > 0 is values[j], which the caller must keep alive."""
-    inputs = np.zeros((len(values) - 1, columns.FIELDS), np.int64)
-    inputs[:, columns.DIVISOR] = inputs[:, columns.STRIDE] = 1
-    inputs[:, columns.ADDRESS] = values.ctypes.data + values.strides[0] * np.arange(1, len(values))
-    return BatchView(inputs, np.arange(-1, len(inputs)).reshape(-1, 1), UNWEIGHTED, keep, NO_CELLS)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from streamreg.design.expressions.vectors import FLOAT_ROUNDING, Kind
 from streamreg.errors import DataError
-from streamreg.kernels import inputs as columns
+from streamreg.kernels import inputs
 from streamreg.sources.arrays import TICKS_A_SECOND
 
 UNITS = {
@@ -30,7 +30,8 @@ FLOAT64_ROUNDING = FLOAT_ROUNDING[8]
 class Storage(NamedTuple):
     cast: pa.DataType | None
     """The type to convert to first, if kernels cannot read this one."""
-    layout: int
+    format: int
+    """One of those in `kernels.inputs`."""
     divisor: int = 1
     rounding: float = 0.0
     """The relative error with which the type stores a value."""
@@ -65,33 +66,33 @@ def storage_of(stored: pa.DataType) -> Storage:
         values = storage_of(stored.value_type)
         return values._replace(cast=values.cast or stored.value_type)
     if types.is_float64(stored):
-        return Storage(None, columns.FLOAT64, rounding=FLOAT64_ROUNDING)
+        return Storage(None, inputs.FLOAT64, rounding=FLOAT64_ROUNDING)
     if types.is_float32(stored):
-        return Storage(None, columns.FLOAT32, rounding=FLOAT_ROUNDING[4])
+        return Storage(None, inputs.FLOAT32, rounding=FLOAT_ROUNDING[4])
     if types.is_float16(stored):
-        return Storage(pa.float32(), columns.FLOAT32, rounding=FLOAT_ROUNDING[2])
+        return Storage(pa.float32(), inputs.FLOAT32, rounding=FLOAT_ROUNDING[2])
     if types.is_boolean(stored):
-        return Storage(None, columns.BOOLEAN)
+        return Storage(None, inputs.BOOLEAN)
     if types.is_int32(stored) or types.is_date32(stored):
-        return Storage(None, columns.INT32)
+        return Storage(None, inputs.INT32)
     if types.is_int64(stored):
-        return Storage(None, columns.INT64)
+        return Storage(None, inputs.INT64)
     if types.is_uint64(stored):
-        return Storage(pa.decimal128(20), columns.INT128)
+        return Storage(pa.decimal128(20), inputs.INT128)
     if types.is_uint32(stored):
-        return Storage(pa.int64(), columns.INT64)
+        return Storage(pa.int64(), inputs.INT64)
     if types.is_integer(stored) or types.is_null(stored):
-        return Storage(pa.int32(), columns.INT32)
+        return Storage(pa.int32(), inputs.INT32)
     if types.is_date64(stored):
-        return Storage(None, columns.INT64, _MILLISECONDS_A_DAY)
+        return Storage(None, inputs.INT64, _MILLISECONDS_A_DAY)
     if types.is_time32(stored):
-        return Storage(pa.time64("us"), columns.INT64, TICKS_A_SECOND["us"])
+        return Storage(pa.time64("us"), inputs.INT64, TICKS_A_SECOND["us"])
     if not types.is_decimal(stored):
-        return Storage(None, columns.INT64, TICKS_A_SECOND[stored.unit])
+        return Storage(None, inputs.INT64, TICKS_A_SECOND[stored.unit])
     if stored.precision > 38 or not 0 <= stored.scale <= _MOST_DECIMALS:
-        return Storage(pa.float64(), columns.FLOAT64, rounding=FLOAT64_ROUNDING)
+        return Storage(pa.float64(), inputs.FLOAT64, rounding=FLOAT64_ROUNDING)
     cast = None if types.is_decimal128(stored) else pa.decimal128(38, stored.scale)
-    return Storage(cast, columns.INT128, 10**stored.scale)
+    return Storage(cast, inputs.INT128, 10**stored.scale)
 
 
 @cache

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg.design.expressions.conversion import vector_of
 from streamreg.design.expressions.vectors import Kind, Numbers, Times, as_stored
@@ -71,7 +72,8 @@ def _keys(labels: pa.Array) -> Integers:
         keys[:, 0], keys[:, 1] = values.seconds, values.nanos
     elif not isinstance(values, Numbers):
         _, offsets, text = labels.buffers()
-        hash_text(offsets.address + 8 * labels.offset, text.address if text else 0, keys)
+        starts = np.frombuffer(offsets, np.int64, len(labels) + 1, 8 * labels.offset)
+        hash_text(read_only(starts), read_only(np.frombuffer(text or b"", np.uint8)), keys)
     elif values.data.dtype == np.float64:
         data = values.data
         whole = (data == np.floor(data)) & (np.abs(data) < 2.0**63)
@@ -82,6 +84,12 @@ def _keys(labels: pa.Array) -> Integers:
         if values.data.dtype == np.uint64:
             keys[:, 1] = (keys[:, 0] < 0) * _LARGE_UNSIGNED
     return keys
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Arrow's buffers may or may not be writable, and a kernel would compile for each."""
+    array.flags.writeable = False
+    return array
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:

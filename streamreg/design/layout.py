@@ -2,14 +2,14 @@
 
 Every column of the design is a dense column, which is a product of numeric inputs, times the
 indicator of one combination of levels. The order here does not follow the order of the terms,
-so states of `y ~ a + b` and `y ~ b + a` line up.
+so states of `y ~ a + b` and `y ~ b + a` line up. Saved states hold their sums in this order and
+not the order itself, so neither it nor the names of factors can change without a migration.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -43,7 +43,8 @@ class Grouping(NamedTuple):
 
 class Layout:
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+        self.spec, self.model, self.rules = spec, spec.model, spec.rules
+        self.categorical = spec.categorical
         model, categorical, kinds = spec.model, spec.categorical, dict(spec.kinds)
         numeric = [f for f in model.factors if f.name in kinds and f not in categorical]
         products: set[Product] = {(), *(((f.name, ARGUMENT),) for f in numeric)}
@@ -91,14 +92,6 @@ class Layout:
         # A state of format 1 does not know its zones.
         zones = {self.spec.zones, other.spec.zones} - {()}
         return self is other or (_essence(self) == _essence(other) and len(zones) < 2)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return layout_of, (self.spec,)
-
-
-@lru_cache(maxsize=32)
-def layout_of(spec: Spec) -> Layout:
-    return Layout(spec)
 
 
 def blocks(model: Model, categorical: frozenset[Factor]) -> list[CodedTerm]:

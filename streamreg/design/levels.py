@@ -1,31 +1,33 @@
-"""The distinct values, or combinations of values, that rows have had."""
+"""From values to dense codes: the one table behind categories, effects, clusters and groups."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg.design.expressions.vectors import Kind
 from streamreg.design.kinds import kind_of
-from streamreg.design.labels import canonical, common_type, keys_of
+from streamreg.design.labels import canonical, common_type, keys_of, read_only
 from streamreg.errors import DataError
-from streamreg.kernels.compile import Codes, Integers, Mask
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.hashing import UNSEEN, combine_keys, look_up, recall
+from streamreg.kernels.workspace import aligned_zeros
 from streamreg.sources import Position
-from streamreg.sources.arrays import take
+from streamreg.sources.arrays import take, values_view
 from streamreg.sources.text.options import option
 from streamreg.sources.text.verbatim import is_verbatim
+from streamreg.storage.archive import are, require
 
 _FIRST_STEP = 256
 _SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
 
 
 class Levels:
-    """Numbers groups in order of arrival, and matches them by value.
+    """Numbers levels in order of arrival, and matches them by value.
 
     Codes that one CSV file has as numbers and another as text, such as 12 beside 07, all become
     text, as they do when the files are read together.
@@ -34,11 +36,11 @@ class Levels:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self.count = 0
-        self._keys = np.empty((0, 2), np.int64)
+        self.keys = np.empty((0, 2), np.int64)
         self._table = np.full(1, UNSEEN, np.int32)
         self._pieces: list[list[pa.Array]] = []
         self._types: list[pa.DataType] = []
-        self._verbatim = [True] * len(names)
+        self.verbatim = [True] * len(names)
         """By name, whether all its numbers came from text that they can be turned back into."""
         self._frozen = False
         self._forget(None)
@@ -50,25 +52,28 @@ class Levels:
         self._memo = np.full(size, UNSEEN, np.int32)
 
     def copy(self) -> Levels:
-        result = copy.copy(self)
-        result._keys, result._table = self._keys.copy(), self._table.copy()
-        result._pieces, result._frozen = list(self._pieces), False
-        return result
+        own = {"keys": self.keys.copy(), "_table": self._table.copy(), "_pieces": [*self._pieces]}
+        return self._changed(**own, _frozen=False, _memo=self._memo.copy())
 
     def frozen(self) -> Levels:
-        """A view for one thread, to which a new group is an error."""
-        result = copy.copy(self)
-        result._frozen = True
-        result._forget(None)
+        """A view for one thread, to which a new level is an error."""
+        memo = np.full(_SMALL_MEMO, UNSEEN, np.int32)
         if self._frozen and self._dictionary is None and len(self._memo):
-            result._memo = self._memo.copy()
+            memo = self._memo.copy()
         elif self._types == [pa.int64()]:
-            result._remember(self._keys[: self.count, 0], np.arange(self.count, dtype=np.int32))
+            memo = _with_codes(
+                memo, self.keys[: self.count, 0], np.arange(self.count, dtype=np.int32)
+            )
+        return self._changed(_frozen=True, _dictionary=None, _memo=memo)
+
+    def _changed(self, **attributes: Any) -> Levels:
+        result = object.__new__(Levels)
+        vars(result).update(vars(self), **attributes)
         return result
 
     @property
     def values(self) -> list[pa.Array]:
-        """By name, the value of each group."""
+        """By name, the value of each level."""
         return [pa.concat_arrays(column) for column in zip(*self._pieces, strict=True)]
 
     def encode(self, columns: Sequence[pa.Array], keep: Mask, start: Position, out: Codes) -> None:
@@ -79,33 +84,29 @@ class Levels:
             rows = np.flatnonzero(keep)
             out[rows] = self._encode_rows(columns, rows, start)
             return
-        width = indices.type.byte_width
-        address = indices.buffers()[1].address + width * indices.offset
         missed = np.empty(len(keep), np.int64)
-        rows = missed[: recall(address, width == 8, keep, self._memo, out, missed)].copy()
+        rows = missed[: recall(indices, keep, self._memo, out, missed)].copy()
         if len(rows):
             codes = self._encode_rows(columns, rows, start)
-            self._remember(
-                np.frombuffer(indices.buffers()[1], f"i{width}")[indices.offset + rows], codes
-            )
-            recall(address, width == 8, keep, self._memo, out, missed)
+            self._memo = _with_codes(self._memo, indices[rows], codes)
+            recall(indices, keep, self._memo, out, missed)
             out[rows] = codes
 
-    def absorb(self, other: Levels) -> Codes:
-        """Add the other's groups, and return the code here of each."""
+    def merge(self, other: Levels) -> Codes:
+        """Add the other's levels, and return the code here of each."""
         if other.count == 0:
             return np.empty(0, np.int32)
-        keys, values = other._keys[: other.count], other.values
-        labels = self._reconciled(values, other._verbatim, Position(None, 0))
+        keys, values = other.keys[: other.count], other.values
+        labels = self._reconciled(values, other.verbatim, Position(None, 0))
         return self._add(keys if labels is values else keys_of(labels), labels)
 
     def fingerprints(self, codes: Codes) -> Integers:
         """A 64-bit hash of each code's value, the same in any `Levels`."""
-        keys = self._keys[codes]
+        keys = self.keys[codes]
         combine_keys(keys, keys.copy())
         return keys[:, 0]
 
-    def _indices(self, labels: pa.Array) -> pa.Array | None:
+    def _indices(self, labels: pa.Array) -> NDArray[Any] | None:
         """Integers that stand for the labels, with the memo made ready for them."""
         dictionary = labels.dictionary if pa.types.is_dictionary(labels.type) else None
         indices = labels if dictionary is None else labels.indices
@@ -115,15 +116,8 @@ class Levels:
             dictionary is not None and not dictionary.equals(self._dictionary)
         ):
             self._forget(dictionary)
-        return indices if indices.type in (pa.int32(), pa.int64()) else indices.cast(pa.int64())
-
-    def _remember(self, indices: Integers, codes: Codes) -> None:
-        small = (indices >= 0) & (indices < max(_LARGE_MEMO, len(self._memo)))
-        if (needed := int(indices[small].max(initial=0)) + 1) > len(self._memo):
-            grown = np.full(min(2 * needed, _LARGE_MEMO), UNSEEN, np.int32)
-            grown[: len(self._memo)] = self._memo
-            self._memo = grown
-        self._memo[indices[small]] = codes[small]
+        indices = indices if indices.type == pa.int32() else indices.cast(pa.int64())
+        return read_only(values_view(indices, f"i{indices.type.byte_width}"))
 
     def _encode_rows(self, columns: Sequence[pa.Array], rows: Integers, start: Position) -> Codes:
         if not len(rows):
@@ -148,7 +142,7 @@ class Levels:
 
     def _find(self, keys: Integers) -> Codes:
         codes = np.empty(len(keys), np.int32)
-        look_up(keys, self._table, self._keys, self.count, codes, np.empty(0, np.int64))
+        look_up(keys, self._table, self.keys, self.count, codes, np.empty(0, np.int64))
         return codes
 
     def _add(self, keys: Integers, labels: Sequence[pa.Array]) -> Codes:
@@ -159,11 +153,11 @@ class Levels:
             self._types = types
         codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
         count, done = self.count, 0
-        while done < len(keys):  # in steps, so that room follows the groups and not the rows
+        while done < len(keys):  # in steps, so that memory follows the levels and not the rows
             step = slice(done, min(done + max(count, _FIRST_STEP), len(keys)))
             self._reserve(count, count + step.stop - done)
             found = firsts[count - self.count :]
-            new = look_up(keys[step], self._table, self._keys, count, codes[step], found)
+            new = look_up(keys[step], self._table, self.keys, count, codes[step], found)
             found[:new] += done
             count, done = count + new, step.stop
         if new := count - self.count:
@@ -174,12 +168,12 @@ class Levels:
     def _reconciled(
         self, labels: list[pa.Array], verbatim: Sequence[bool], start: Position
     ) -> list[pa.Array]:
-        """The labels in the kinds of the known groups, after either side has become text."""
+        """The labels in the kinds of the known levels, after either side has become text."""
         known = self._types or [column.type for column in labels]
         still_verbatim = []
         for index, (name, before, column) in enumerate(zip(self.names, known, labels, strict=True)):
             found, expected = kind_of(column.type, name), kind_of(before, name)
-            was, comes = self._verbatim[index], verbatim[index]
+            was, comes = self.verbatim[index], verbatim[index]
             still_verbatim.append(was and comes and before == column.type)
             if found is expected:
                 continue
@@ -195,14 +189,14 @@ class Levels:
                     + advice
                     * (Kind.CATEGORY in (found, expected))
                 )
-        self._verbatim = still_verbatim
+        self.verbatim = still_verbatim
         return labels
 
     def _turn_into_text(self, index: int) -> None:
-        """Every group keeps its code. The arrays are new, since frozen views share the old."""
+        """Every level keeps its code. The arrays are new, since frozen views share the old."""
         values = self.values
         values[index] = values[index].cast(pa.large_string())
-        self.count, self._keys, self._pieces, self._types = 0, self._keys[:0], [], []
+        self.count, self.keys, self._pieces, self._types = 0, self.keys[:0], [], []
         self._add(keys_of(values), values)
 
     def _cast(self, labels: Sequence[pa.Array], types: Sequence[pa.DataType]) -> list[pa.Array]:
@@ -215,23 +209,49 @@ class Levels:
             ) from error
 
     def _reserve(self, count: int, needed: int) -> None:
-        if needed <= len(self._keys):
+        if needed <= len(self.keys):
             return
-        known, capacity = self._keys[:count], 1 << (needed - 1).bit_length()
-        self._keys = np.zeros((capacity, 2), np.int64)
+        known, capacity = self.keys[:count], 1 << (needed - 1).bit_length()
+        self.keys = np.zeros((capacity, 2), np.int64)
         self._table = np.full(2 * capacity, UNSEEN, np.int32)
         look_up(
-            known, self._table, self._keys, 0, np.empty(count, np.int32), np.empty(count, np.int64)
+            known, self._table, self.keys, 0, np.empty(count, np.int32), np.empty(count, np.int64)
         )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_dictionary": None, "_memo": np.empty(0, np.int32)}
 
     def snapshot(self) -> dict[str, Any]:
-        return {"values": self.values, "verbatim": self._verbatim}
+        return {"values": self.values, "verbatim": self.verbatim}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        if values := saved["values"]:
+        values = saved["values"]
+        require(are(pa.Array, values) and len(values) in (0, len(self.names)), "its levels")
+        for labels in values:
+            require(len(labels) == len(values[0]) > 0 and not labels.null_count, "its levels")
+            require(canonical(labels, "a level").type == labels.type, "the type of its levels")
+        if values:
             self._add(keys_of(values), values)
+            require(self.count == len(values[0]), "its levels, of which two are alike")
             verbatim = saved.get("verbatim", [False] * len(values))
-            self._verbatim = [each is True for each, _ in zip(verbatim, self.names, strict=True)]
+            self.verbatim = [each is True for each, _ in zip(verbatim, self.names, strict=True)]
+
+
+def grown(table: Floats, rows: int) -> Floats:
+    """A table with a row for each level, lengthened with zeros if it has fewer than `rows`.
+
+    Spare rows are never touched, so they take no memory.
+    """
+    if rows <= table.shape[-2]:
+        return table
+    larger = aligned_zeros(*table.shape[:-2], 2 * rows, table.shape[-1])
+    larger[..., : table.shape[-2], :] = table
+    return larger
+
+
+def _with_codes(memo: Codes, indices: Integers, codes: Codes) -> Codes:
+    small = (indices >= 0) & (indices < max(_LARGE_MEMO, len(memo)))
+    if (needed := int(indices[small].max(initial=0)) + 1) > len(memo):
+        memo = np.append(memo, np.full(min(2 * needed, _LARGE_MEMO) - len(memo), UNSEEN, np.int32))
+    memo[indices[small]] = codes[small]
+    return memo

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from streamreg.errors import DataError, FormulaError, ModelError
 from streamreg.formula import Category, Expression, Factor, Formula, Model, parse_expression
 from streamreg.formula.expression import Column
 from streamreg.sources import CATEGORY_MARK, Request, Source, Use
+from streamreg.storage.archive import are, require
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,9 @@ class RowRules:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> RowRules:
+        require(are(str | None, [saved["weights"], saved["where"]]), "its rules")
+        require(are(str, saved["ids"]) and saved["where"] != "", "its rules")
+        require(saved["frequency"] in (False, saved["weights"] is not None), "its weights")
         where = saved["where"] and parse_expression(saved["where"])
         return cls(saved["weights"], saved["frequency"], where, tuple(saved["ids"]))
 
@@ -119,6 +124,14 @@ class Spec:
             return Request(uses)
         return Request(uses, partial(may_match, where), where.columns)
 
+    def request_for(self, predictors: Iterable[Factor]) -> Request:
+        """To predict from these factors, for every row."""
+        read = {column for factor in predictors for column in factor.expression.columns}
+        uses = {column: use for column, use in self.request.columns.items() if column in read}
+        # A category of words stays one in a file that has only its codes of digits.
+        bare = {factor.expression.column for factor in self.categorical}
+        return Request(uses | {c: Use.LABEL for c in uses if c in bare and uses[c] is Use.VALUE})
+
     def requiring(self, ids: Iterable[str]) -> Spec:
         return replace(
             self, rules=replace(self.rules, ids=tuple(dict.fromkeys((*self.rules.ids, *ids))))
@@ -133,9 +146,17 @@ class Spec:
     def from_dict(cls, saved: Mapping[str, Any]) -> Spec:
         kinds = tuple((name, Kind(kind)) for name, kind in saved["kinds"].items())
         zones = tuple(saved.get("zones", {}).items())
-        return cls(
-            Model.from_dict(saved["model"]), RowRules.from_dict(saved["rules"]), kinds, zones
-        )
+        model, by_name = Model.from_dict(saved["model"]), dict(kinds)
+        require(are(str, [*chain(*zones)]), "its time zones")
+        require(len(model.effects) <= 1 and not model.pending, "its model")
+        require(by_name.keys() == {f.name for f in _regressed(model)}, "the kinds of its columns")
+        for factor in _regressed(model):
+            is_category, what = by_name[factor.name] is Kind.CATEGORY, f"the kind of {factor}"
+            if factor.transform is not None:
+                require(is_category == isinstance(factor.transform, Category), what)
+            if factor in (model.response, *model.offsets):
+                require(not is_category and len(factor.column_names) == 1, what)
+        return cls(model, RowRules.from_dict(saved["rules"]), kinds, zones)
 
 
 def _regressed(model: Model) -> Iterable[Factor]:

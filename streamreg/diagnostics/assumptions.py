@@ -57,14 +57,10 @@ _TESTS = {
 }
 
 
-def allows_dependence(fit: Estimates) -> bool:
-    return fit.vcov_type.startswith(("Newey", "clustered"))
-
-
 def dependence_of(fit: Estimates) -> float:
     """The most by which the fit's clusters or lags multiply the variance of an estimate."""
-    meat = fit._sandwich.meat
-    if meat is None or not allows_dependence(fit):
+    meat = fit.sandwich.meat
+    if meat is None or not fit.sandwich.allows_dependence:
         return 1.0
     return float(np.linalg.eigvalsh(np.where(np.isfinite(meat), meat, 0)).max(initial=1.0))
 
@@ -153,7 +149,7 @@ def _breusch_pagan(fit: Estimates, survey: Survey, dependence: float) -> Check:
     spread = math.sqrt(squares / fit.nobs) / survey.plan.mean_square
     advice = (
         "Classical standard errors may mislead: use vcov='HC3', weights or a log of the response."
-        if fit.vcov_type == "classical"
+        if fit.sandwich.meat is None
         else "The robust standard errors allow for that, but prediction intervals do not."
     )
     reading = _read(
@@ -202,7 +198,7 @@ def _jarque_bera(fit: Estimates, survey: Survey, dependence: float) -> Check:
 
 
 def _durbin_watson(fit: Estimates, survey: Survey) -> Check:
-    if fit._problem.moments.layout.spec.rules.frequency:
+    if fit.solution.design.rules.frequency:
         return _DURBIN_WATSON.untested("Frequency weights hide the order of the observations.")
     if fit.nobs < 2:
         return _DURBIN_WATSON.untested("There is only one row.")
@@ -214,7 +210,7 @@ def _durbin_watson(fit: Estimates, survey: Survey) -> Check:
         size += f", where independent errors would give {chance:.2g}"
     advice = (
         "Check that the standard errors allow for it, and look for a missing trend or group."
-        if allows_dependence(fit)
+        if fit.sandwich.allows_dependence
         else "Look for a missing curve or trend. If rows are in order of time or group, use "
         "vcov=NeweyWest(...) or Cluster(...)."
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from streamreg.kernels.residual_sums import add_curvature, add_powers
 from streamreg.moments.geometry import Geometry
 from streamreg.moments.products import Products
 from streamreg.results.estimates import Estimates
-from streamreg.solve.least_squares import least_squares
+from streamreg.solve.least_squares import Regression, least_squares
 from streamreg.solve.row_model import RowModel
 
 _ALIASED = 1e-10  # the share of a square below which what is left of it is rounding
@@ -61,7 +61,7 @@ class AuxiliarySums:
 
     def curvature(self, fit: Estimates) -> Explained:
         """Of the residuals, by the square and cube of Xβ."""
-        known = self._cross[:2] @ fit._solution.orthonormal[:, : self._plan.slots].T
+        known = self._cross[:2] @ fit.solution.orthonormal[:, : self._plan.slots].T
         left = self._curvature.copy()
         left[:, :2] -= known @ known.T
         squares, df = 0.0, 0
@@ -73,9 +73,9 @@ class AuxiliarySums:
 
     def variance(self, fit: Estimates) -> Explained:
         """Of the squared standardized residuals, by a constant and the model's columns."""
-        problem, solution = fit._problem, fit._solution
+        problem, solution = fit.solution.problem, cast(Regression, fit.solution)
         if self._plan.has_precision or not problem.model.intercept:
-            geometry, constant = self._geometry(fit), problem.catalogue().constant()
+            geometry, constant = self._geometry(fit), problem.find.constant()
             mean_weight = problem.moments.matrix[0, 0, 0] / fit.nobs
             columns = solution.columns.take(np.flatnonzero(solution.kept).tolist())
             columns = replace(columns, rounding=columns.rounding / math.sqrt(mean_weight))
@@ -88,11 +88,11 @@ class AuxiliarySums:
 
     def mean_squares(self, fit: Estimates, cells: Integers) -> Floats:
         """Of the standardized residuals, in the cells that have these slots."""
-        counts = (self._settled or fit._problem.moments).matrix[0].diagonal()[cells]
+        counts = (self._settled or fit.solution.problem.moments).matrix[0].diagonal()[cells]
         return np.maximum(self._cross[2, cells] / counts + self._plan.mean_square, 0)  # type: ignore[no-any-return]
 
     def _geometry(self, fit: Estimates) -> Geometry:
-        return Geometry.of((self._settled or fit._problem.moments).symmetric())
+        return (self._settled or fit.solution.problem.moments.products).geometry()
 
     @cached_property
     def _settled(self) -> Products | None:

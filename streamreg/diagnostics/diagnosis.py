@@ -54,8 +54,9 @@ class Diagnostics:
     """3 for a normal distribution."""
     autocorrelations: Floats
     """Of the standardized residuals in row order, from lag 1."""
-    _fit: Estimates
-    _pictures: Pictures
+    fit: Estimates
+    pictures: Pictures
+    """The numbers behind each plot."""
     _files: list[str]
 
     def summary(self) -> Summary:
@@ -88,13 +89,13 @@ class Diagnostics:
 
 
 def diagnose(fit: Estimates, source: Source, runner: Runner) -> Diagnostics:
-    model, request = RowModel(fit, leverage=True), fit._problem.moments.layout.spec.request
-    survey = runner.fold(Survey(SurveyPlan(fit), model), source, request, "Diagnostics")
-    survey.tally.require_fitted(fit, model)
+    model = RowModel.of(fit.solution, leverage=True)
+    survey = runner.fold(Survey(SurveyPlan(fit), model), source)
+    survey.tally.require_fitted(fit.solution, model)
     dependence, has_residuals = dependence_of(fit), survey.plan.has_residuals
     bends = [profile.bend(dependence) for profile in survey.along] if has_residuals else []
     wild = wild_values(survey) if has_residuals else []
-    where = ruling_out(wild, fit._problem.moments.layout.spec.rules.where)
+    where = ruling_out(wild, fit.solution.design.rules.where)
     tests = check_assumptions(fit, survey, bends, dependence, is_spoiled=where is not None)
     pictures, vif = pictures_of(fit, survey, bends), variance_inflation(fit)
     inflation = np.array(vif["vif"].to_pylist())
@@ -113,11 +114,11 @@ def diagnose(fit: Estimates, source: Source, runner: Runner) -> Diagnostics:
 
 def _condition_number(fit: Estimates, inflation: Floats) -> float:
     """From a root of the inverse of the correlation matrix, whose diagonal is the VIFs."""
-    first = int(fit._has_intercept)
-    kept = fit._solution.kept[first:]
+    first = int(fit.solution.problem.has_intercept)
+    kept = fit.solution.kept[first:]
     if not kept.any():
         return math.nan
-    root = fit._solution.transform[first:, first:][:, kept]
+    root = fit.solution.transform[first:, first:][:, kept]
     root = root / np.abs(root).max(axis=0)
     root *= np.sqrt(inflation[kept]) / np.linalg.norm(root, axis=0)
     return float(np.linalg.cond(root)) if np.isfinite(root).all() else math.inf
@@ -127,7 +128,10 @@ def _collinearity(fit: Estimates, inflation: Floats, condition: float, is_curve:
     if math.isnan(condition):
         return Finding("Collinearity", Verdict.UNTESTED, "The model has no predictors.")
     highest = int(np.nanargmax(inflation))
-    name, largest = fit.names[highest + fit._has_intercept], float(inflation[highest])
+    name, largest = (
+        fit.names[highest + fit.solution.problem.has_intercept],
+        float(inflation[highest]),
+    )
     verdict = graded(largest, _INFLATION)
     sentence = f"The largest VIF is {largest:.3g} and the condition number is {condition:.3g}"
     if verdict is Verdict.FINE:

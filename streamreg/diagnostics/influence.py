@@ -102,7 +102,7 @@ class Influence:
 
     def _of_top(self, fit: Estimates) -> tuple[Verdict, str]:
         distance, row = self._top.entries[0]
-        verdict, shift = graded(distance, _DISTANCE), math.sqrt(distance * fit._solution.rank)
+        verdict, shift = graded(distance, _DISTANCE), math.sqrt(distance * fit.solution.rank)
         if shift >= 1 and abs(row.numbers[1]) >= _GROSS:
             # A gross outlier inflates σ̂, which holds its own distance down.
             verdict = Verdict.MATTERS
@@ -144,9 +144,9 @@ def _described(block: RowBlock, rows: Integers) -> list[_Row]:
 def _terms_set(fit: Estimates, row: _Row) -> list[str]:
     """Those whose coefficients follow the row, by the share of their variance that it gives."""
     assert row.slots is not None
-    solution = fit._solution
+    solution = fit.solution
     kept = np.flatnonzero(solution.kept)
-    kept = kept[int(fit._has_intercept and len(kept) > 1) :]
+    kept = kept[int(fit.solution.problem.has_intercept and len(kept) > 1) :]
     transform = solution.transform[:, kept] / np.abs(solution.transform[:, kept]).max(axis=0)
     own = solution.orthonormal[:, : len(row.slots)] @ row.slots
     shares = np.square(own @ transform) / np.square(transform).sum(axis=0)

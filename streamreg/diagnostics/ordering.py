@@ -10,7 +10,7 @@ from scipy import special
 from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats
 from streamreg.kernels.residual_sums import lagged_products
-from streamreg.moments.sliding import WindowSums
+from streamreg.moments.sliding import SlidingSums
 
 LAGS = 10
 _RUNS = 300
@@ -20,7 +20,7 @@ class Serial:
     """Exact sums of lagged products, and of squared steps."""
 
     def __init__(self) -> None:
-        self._sums = WindowSums(_products_and_steps, LAGS)
+        self._sums = SlidingSums(_products_and_steps, LAGS)
 
     def update(self, values: Floats) -> None:
         self._sums.update(values)
@@ -84,7 +84,7 @@ class Ordering:
     def __init__(self, plan: SurveyPlan) -> None:
         self._plan = plan
         self._rows: list[Floats] = []
-        self._steps = WindowSums(_squared_steps, 1, len(plan.probes))
+        self._steps = SlidingSums(_squared_steps, 1, len(plan.probes))
 
     def update(self, sample: Sample) -> None:
         if not len(self._plan.probes):

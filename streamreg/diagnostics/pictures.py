@@ -77,7 +77,7 @@ def pictures_of(fit: Estimates, survey: Survey, bends: Sequence[Lead]) -> Pictur
     scatter = None
     if x := plan.abscissa:
         view, y = View(x.name, x.origin, survey.scatter.clouds()[0]), plan.response
-        reach = plan.band.reach if plan.band else 0.0
+        reach = plan.band.margin if plan.band else 0.0
         scatter = Scatter(view, y.name, y.origin, survey.curve.knots, reach, not plan.has_precision)
     return Pictures(
         fitted=View("Fitted value", plan.response.origin, fitted),
@@ -107,12 +107,12 @@ def _normal_quantiles(distribution: Distribution) -> Floats:
 
 
 def _categories(fit: Estimates, survey: Survey) -> Iterator[LevelSpreads]:
-    slots, used = fit._problem.moments.slots, set(fit._problem.model.factors)
+    slots, used = fit.solution.problem.moments.slots, set(fit.solution.problem.model.factors)
     if not survey.plan.has_residuals:
         return
-    for index, grouping in enumerate(slots.layout.groupings):
+    for index, grouping in enumerate(slots.design.groupings):
         if used.issuperset(grouping.factors):
-            groups = slots.groups[index]
+            groups = slots.levels[index]
             cells = list(zip(*(values.to_pylist() for values in groups.values), strict=True))
             order = sorted(range(len(cells)), key=cells.__getitem__)
             squares = survey.auxiliary.mean_squares(fit, slots.first_slots[index][order])

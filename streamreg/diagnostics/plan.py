@@ -53,8 +53,8 @@ class SurveyPlan:
     """Small, and never changed, so that every worker can have it."""
 
     def __init__(self, fit: Estimates) -> None:
-        model, moments = fit._problem.model, fit._problem.moments
-        layout, sums = moments.layout, moments.matrix[0]
+        model, moments = fit.solution.problem.model, fit.solution.problem.moments
+        layout, sums = moments.design, moments.matrix[0]
 
         def variable(factor: Factor) -> Variable:
             column = layout.column_of_factor(factor)
@@ -65,21 +65,19 @@ class SurveyPlan:
             return Variable(name, column, origin, factor.expression, ruler)
 
         factors = list(dict.fromkeys(f for term in model.terms for f in term.factors))
-        numeric = {f.expression: f for f in factors if f not in layout.spec.categorical}
+        numeric = {f.expression: f for f in factors if f not in layout.categorical}
         self.predictors = [variable(factor) for factor in numeric.values()]
         self.response, self.offsets = variable(model.response), list(map(variable, model.offsets))
         self.rows, self.slots = moments.counts.rows, len(moments.slots)
         self.has_residuals = fit.sigma > 0
         self.mean_square = fit.df_resid / fit.nobs
         """Of the standardized residuals."""
-        self.has_precision = (
-            layout.spec.rules.weights is not None and not layout.spec.rules.frequency
-        )
+        self.has_precision = layout.rules.weights is not None and not layout.rules.frequency
 
         self.abscissa: Variable | None = None
         """The predictor of which the fitted value is a function, if there is one."""
         inputs = {name for expression in numeric for name in expression.columns}
-        if len(inputs) == 1 and not model.offsets and layout.spec.categorical.isdisjoint(factors):
+        if len(inputs) == 1 and not model.offsets and layout.categorical.isdisjoint(factors):
             plain = [
                 f for expression, f in numeric.items() if expression.column or len(numeric) == 1
             ]
@@ -87,7 +85,7 @@ class SurveyPlan:
         banded = self.abscissa is not None and self.has_residuals
         self.band: Any = interval_bounds(fit, "confidence", 0.95)["upper"] if banded else None
         self.is_small = self.rows <= _EXACT_ROWS
-        self.probes = self._probes(fit._solution.orthonormal)
+        self.probes = self._probes(fit.solution.orthonormal)
         """Directions whose squared steps from row to row add up to those of the model's basis."""
         self._measure(fit)
 
@@ -102,14 +100,14 @@ class SurveyPlan:
 
     def _measure(self, fit: Estimates) -> None:
         """Find the mean and spread of Xβ, which is the outcome less the residual."""
-        problem, solution = fit._problem, fit._solution
-        geometry, constant = problem.geometry(), problem.catalogue().constant()
+        problem, solution = fit.solution.problem, fit.solution
+        geometry, constant = problem.geometry(), problem.find.constant()
         index = -solution.residual
         index[0, 0, self.response.column] += 1
         for offset in self.offsets:
             index[0, 0, offset.column] -= 1
         directions = np.concatenate([constant.directions, index, solution.residual], axis=1)
-        centred = geometry.residuals(directions, np.zeros(3), 1)
+        centred = geometry.residuals(directions, None, 1)
         self.index_mean = -float(centred.coefficients[1, 0])
         """About the origins of the response and the offsets."""
         self.index_spread = math.sqrt(centred.squares[1]) / math.sqrt(centred.squares[0])

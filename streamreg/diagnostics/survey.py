@@ -13,15 +13,18 @@ from streamreg.diagnostics.influence import Influence
 from streamreg.diagnostics.ordering import Ordering, Outline, Serial
 from streamreg.diagnostics.plan import Ruler, Sample, SurveyPlan
 from streamreg.diagnostics.profiles import Profile
+from streamreg.engine import Pass
 from streamreg.kernels.compile import Floats
 from streamreg.solve.row_model import RowModel, Tally
-from streamreg.sources import ArrowBatch
+from streamreg.sources import ArrowBatch, Request
 
 _MOST_SHADED = 1_000_000  # rows in the plot against each predictor
 _KNOTS = 128
 
 
-class Survey:
+class Survey(Pass):
+    label = "Diagnostics"
+
     def __init__(self, plan: SurveyPlan, model: RowModel) -> None:
         self.plan, self.model, self.tally = plan, model, Tally()
         self.auxiliary, self.influence = AuxiliarySums(plan, model), Influence(plan)
@@ -37,11 +40,15 @@ class Survey:
         column = plan.abscissa.column if plan.abscissa else 0
         self.scatter, self.curve = Densities([column]), Curve(plan, column)
 
+    @property
+    def request(self) -> Request:
+        return self.model.design.request
+
     def fresh(self) -> Survey:
         return Survey(self.plan, self.model.fork())
 
-    def update(self, batch: ArrowBatch) -> None:
-        block = self.model.read(batch)
+    def update(self, arrow: ArrowBatch) -> None:
+        block = self.model.read(arrow)
         tally = Tally.of(block)
         self.tally += tally
         if tally.rows and self._may_be_fitted:

@@ -4,22 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from streamreg.design.batch import Batch
 from streamreg.design.layout import sorted_factors
-from streamreg.effects.sums import EffectSums
+from streamreg.effects.sums import EffectMoments, EffectSums
+from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Floats, Mask
-from streamreg.kernels.effect_sums import subtract_between
+from streamreg.kernels.effect_sums import subtract_between, subtract_effects
 from streamreg.moments.geometry import Geometry
 from streamreg.moments.moments import Counts, Moments
+from streamreg.moments.slots import Slots
 from streamreg.sources.arrays import from_numpy, sorted_rows, table_of
+
+_SWAMPED, _LOST = 1e8, 1e20  # times the fitted rows' squares
+_HUGE = 1e8
+_IDENTIFIED = 1e-3  # of slack near 1: a sum of effects that it moves less than this is known
 
 
 @dataclass(frozen=True)
 class Absorbed:
-    """Lists follow the order of the layout's effects."""
+    """Lists follow the order of the design's effects. `levels` are by effect and row."""
 
     within: Geometry
     """Of what the effects leave of each slot. Nothing is left of the constant."""
@@ -35,15 +43,114 @@ class Absorbed:
     """For pairs of effects, a label for each level of both. Only levels with one label compare."""
     slack: Sequence[Floats] = ()
     """With three or more, a random change to the effects that changes no fitted value."""
+    leverage: Floats | None = None
+    """With one effect, what each level adds to the leverage of a row of weight 1."""
 
     @property
-    def levels(self) -> list[int]:
+    def sizes(self) -> list[int]:
         return [int(np.count_nonzero(alive)) for alive in self.alive]
 
     @property
     def parameters(self) -> int:
         """As in fixest: each effect after the first loses one level, connected panel or not."""
-        return sum(self.levels) - (len(self.alive) - 1)
+        return sum(self.sizes) - (len(self.alive) - 1)
+
+    @cached_property
+    def has_singletons(self) -> bool:
+        return not all(alive.all() for alive in self.alive)
+
+    def drop_singletons(self, keep: Mask, levels: Codes) -> None:
+        for alive, codes in zip(self.alive, levels, strict=True) if self.has_singletons else ():
+            keep &= alive[codes]
+
+    def subtract(self, values: Floats, levels: Codes) -> None:
+        """Take the effects out of values that are by slot and row."""
+        for effects, codes in zip(self.effects, levels, strict=True):
+            subtract_effects(values, codes, effects)
+
+    def require_identified(self, batch: Batch, slots: Slots) -> None:
+        """Refuse to predict a row whose sum of effects the fitted rows leave open."""
+        levels, known = slots.of_effects(batch.cells), slots.of_effects(slots.levels)
+        for first, second, own, other in self.components:
+            if (apart := batch.keep & (own[levels[first]] != other[levels[second]])).any():
+                names = " and ".join("^".join(known[index].names) for index in (first, second))
+                raise DataError(
+                    f"No chain of fitted rows connects the {names} of "
+                    f"{batch.start.describe(int(apart.argmax()))}, so their sum is unknown."
+                )
+        change = sum(each[codes] for each, codes in zip(self.slack, levels, strict=False))
+        if (unknown := batch.keep & (np.abs(change) > _IDENTIFIED)).any():
+            raise DataError(
+                "The fitted rows do not determine the sum of the fixed effects of "
+                f"{batch.start.describe(int(unknown.argmax()))}: in them, some effects "
+                "follow from the others."
+            )
+
+    def is_swamped(self, moments: Moments) -> bool:
+        """Whether singletons are so large that the sums are better made again without them."""
+        return bool(self._swamping(moments).max() > _SWAMPED)
+
+    def require_usable(self, moments: Moments) -> None:
+        if not self.counts.rows:
+            raise DataError("No usable rows: every row is alone in a level of a fixed effect.")
+        # A column that varies only among singletons loses all its digits too, but rightly.
+        is_huge = np.abs(moments.extent[:, 1:]).max(axis=0) > _HUGE
+        if (lost := is_huge & (self._swamping(moments) > _LOST)).any():
+            name = moments.design.name(1 + int(lost.argmax()))
+            raise DataError(
+                f"A singleton row has so large a value of {name} that the sums of the other rows "
+                "are lost beside it. Rule it out with where=."
+            )
+
+    def tables(self, slots: Slots, residual: Floats) -> dict[str, pa.Table]:
+        """By effect, its levels in sorted order with their `effect`.
+
+        Only sums of several effects are identified. So in each connected set, the first level of
+        every effect is zero, but for the effect with the most levels.
+        """
+        residual = residual[0, 0, : len(slots)]
+        values = [effects @ residual for effects in self.effects]
+        levels = [
+            dict(zip(each.names, each.values, strict=True))
+            for each in slots.of_effects(slots.levels)
+        ]
+        places = [
+            slots.design.effects.index(sorted_factors(t.factors))
+            for t in slots.design.model.effects
+        ]
+        names = {
+            p: [f.name for f in t.factors]
+            for p, t in zip(places, slots.design.model.effects, strict=True)
+        }
+        tables = {p: table_of(**{name: levels[p][name] for name in names[p]}) for p in places}
+        orders = {place: sorted_rows(table) for place, table in tables.items()}
+        orders = {place: order[self.alive[place][order]] for place, order in orders.items()}
+        for first, second, own, other in self.components:
+            sets, references = np.unique(other[orders[second]], return_index=True)
+            shifts = np.zeros(other.max() + 1)
+            shifts[sets] = values[second][orders[second][references]]
+            values[first] += shifts[own]
+            values[second] -= shifts[other]
+        return {
+            "^".join(names[place]): tables[place]
+            .take(from_numpy(order))
+            .append_column(_unused("effect", names[place]), from_numpy(values[place][order]))
+            for place, order in orders.items()
+        }
+
+    def _swamping(self, moments: Moments) -> Floats:
+        """By dense column, its squares about the origin over those of the fitted rows' spread.
+
+        Where singletons make this large, taking them out of the sums costs as many digits.
+        """
+        columns = np.arange(1, len(moments.origin))
+        if self.counts.rows in (0, moments.counts.rows):
+            return np.zeros(len(columns))
+        directions = np.zeros((2, len(moments.origin), self.total.sums.shape[1]))
+        np.fill_diagonal(directions[0], 1.0)
+        spread = self.total.residuals(directions, None, 1).squares[1:]
+        whole = moments.matrix[0, columns, columns]
+        return whole / np.maximum(spread, np.maximum(whole * 1e-30, np.finfo(float).tiny))  # type: ignore[no-any-return]
 
 
 def without_levels(sums: Floats, table: Floats, chosen: Mask) -> Floats:
@@ -55,7 +162,7 @@ def without_levels(sums: Floats, table: Floats, chosen: Mask) -> Floats:
 
 def within_one(moments: Moments, effect: EffectSums) -> Geometry:
     """Exactly, about the means of one effect's levels."""
-    total = Geometry.of(moments.symmetric())
+    total = moments.products.geometry()
     sums = without_levels(total.sums, effect.table, effect.rows > 0)
     sums[:, 0] = sums[:, :, 0] = total.noise[0] = 0.0
     return Geometry(sums, total.noise)
@@ -64,78 +171,30 @@ def within_one(moments: Moments, effect: EffectSums) -> Geometry:
 def without_singletons(moments: Moments, table: Floats, alone: Mask) -> tuple[Geometry, Counts]:
     """Each level that is `alone` has the sums of one singleton in the table."""
     weights, count = table[0, : len(alone), 0][alone], int(np.count_nonzero(alone))
-    if moments.layout.spec.rules.frequency:
+    if moments.design.rules.frequency:
         gone = Counts(-count, -float(np.round(weights, 12).sum()))
     else:
         gone = Counts(-count, -count, log_weights=-float(np.log(weights).sum()))
-    return Geometry.of(without_levels(moments.symmetric(), table, alone)), moments.counts + gone
+    return Geometry.of(
+        without_levels(moments.products.symmetric(), table, alone)
+    ), moments.counts + gone
 
 
-def absorb_one(moments: Moments) -> Absorbed:
+def absorb(moments: Moments) -> Absorbed | None:
+    """For no effect or one, which need nothing but the sums."""
+    if not isinstance(moments, EffectMoments):
+        return None
     (effect,) = moments.effects
     alone = effect.rows == 1
-    if moments.layout.spec.rules.frequency:
+    if moments.design.rules.frequency:
         alone &= effect.weights < 1.5
     return Absorbed(
         within_one(moments, effect),
         *without_singletons(moments, effect.table, alone),
         effects=[effect.sums / effect.weights[:, None]],
         alive=[~alone & (effect.rows > 0)],
+        leverage=1 / effect.weights,
     )
-
-
-def swamping(moments: Moments, absorbed: Absorbed) -> Floats:
-    """By dense column, its squares about the origin over those of the fitted rows' spread.
-
-    Where singletons make this large, taking them out of the sums costs as many digits.
-    """
-    columns = np.arange(1, len(moments.origin))
-    if absorbed.counts.rows in (0, moments.counts.rows):
-        return np.zeros(len(columns))
-    directions = np.zeros((2, len(moments.origin), absorbed.total.sums.shape[1]))
-    np.fill_diagonal(directions[0], 1.0)
-    spread = absorbed.total.residuals(directions, None, 1).squares[1:]
-    whole = moments.matrix[0, columns, columns]
-    return whole / np.maximum(spread, np.maximum(whole * 1e-30, np.finfo(float).tiny))  # type: ignore[no-any-return]
-
-
-def estimated_effects(
-    moments: Moments, absorbed: Absorbed, residual: Floats
-) -> dict[str, pa.Table]:
-    """By effect, its levels in sorted order with their `effect`.
-
-    Only sums of several effects are identified. So in each connected set, the first level of every
-    effect is zero, but for the effect with the most levels.
-    """
-    slots, residual = moments.slots, residual[0, 0, : len(moments.slots)]
-    values = [effects @ residual for effects in absorbed.effects]
-    levels = [
-        dict(zip(groups.names, groups.values, strict=True))
-        for groups in slots.of_effects(slots.groups)
-    ]
-    places = [
-        slots.layout.effects.index(sorted_factors(t.factors))
-        for t in slots.layout.spec.model.effects
-    ]
-    names = {
-        p: [f.name for f in t.factors]
-        for p, t in zip(places, slots.layout.spec.model.effects, strict=True)
-    }
-    tables = {p: table_of(**{name: levels[p][name] for name in names[p]}) for p in places}
-    orders = {place: sorted_rows(table) for place, table in tables.items()}
-    orders = {place: order[absorbed.alive[place][order]] for place, order in orders.items()}
-    for first, second, own, other in absorbed.components:
-        sets, references = np.unique(other[orders[second]], return_index=True)
-        shifts = np.zeros(other.max() + 1)
-        shifts[sets] = values[second][orders[second][references]]
-        values[first] += shifts[own]
-        values[second] -= shifts[other]
-    return {
-        "^".join(names[place]): tables[place]
-        .take(from_numpy(order))
-        .append_column(_unused("effect", names[place]), from_numpy(values[place][order]))
-        for place, order in orders.items()
-    }
 
 
 def _unused(name: str, taken: list[str]) -> str:

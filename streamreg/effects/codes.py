@@ -33,15 +33,15 @@ class CodeFile:
     def __init__(self, effects: int, threads: int) -> None:
         self.effects, self.threads, self.rows = effects, threads, 0
         self._file = ScratchFile()
-        self._chunks: list[tuple[int, int, int]] = []
+        self._runs: list[tuple[int, int, int]] = []
         self._order, self._offsets = list(range(effects)), np.zeros((effects, 1), np.int32)
 
     def close(self) -> None:
         self._file.close()
 
-    def append(self, chunk: RowCodes) -> None:
-        if rows := chunk.codes.shape[1]:
-            self._chunks.append((self._file.append(*chunk), rows, len(chunk.weights)))
+    def append(self, run: RowCodes) -> None:
+        if rows := run.codes.shape[1]:
+            self._runs.append((self._file.append(*run), rows, len(run.weights)))
             self.rows += rows
 
     def arrange(self, order: Sequence[int], offsets: Sequence[int]) -> None:
@@ -49,35 +49,35 @@ class CodeFile:
         self._order, self._offsets = list(order), np.array(offsets, np.int32)[:, None]
 
     def __iter__(self) -> Iterator[RowCodes]:
-        return map(self._read, self._chunks)
+        return map(self._read, self._runs)
 
     def sweep(self, sources: slice, targets: slice, source: Floats) -> Floats:
         """For each level of the target effects, the weighted sum over its rows of `source`'s."""
 
-        def part(chunks: Sequence[tuple[int, int, int]]) -> Floats:
+        def part(runs: Sequence[tuple[int, int, int]]) -> Floats:
             out = np.zeros(source.shape)
-            for codes, weights in map(self._read, chunks):
+            for codes, weights in map(self._read, runs):
                 transfer(codes[sources], codes[targets], weights, source, out)
             return out
 
-        parts = min(_PARTS, len(self._chunks)) if source.nbytes < _PART_BYTES else 1
+        parts = min(_PARTS, len(self._runs)) if source.nbytes < _PART_BYTES else 1
         if parts < 2:
-            return part(self._chunks)
+            return part(self._runs)
         with ThreadPoolExecutor(self.threads) as pool:
-            total, *others = pool.map(part, [self._chunks[i::parts] for i in range(parts)])
+            total, *others = pool.map(part, [self._runs[i::parts] for i in range(parts)])
         for other in others:
             total += other
         return total
 
     def _read(self, place: tuple[int, int, int]) -> RowCodes:
         start, rows, weights = place
-        chunk = RowCodes(np.empty((self.effects, rows), np.int32), np.empty(weights))
-        stored = (chunk.codes[self._order.index(effect)] for effect in range(self.effects))
-        self._file.read(start, *stored, chunk.weights)
-        for codes, offset in zip(chunk.codes, self._offsets, strict=True):
+        run = RowCodes(np.empty((self.effects, rows), np.int32), np.empty(weights))
+        stored = (run.codes[self._order.index(effect)] for effect in range(self.effects))
+        self._file.read(start, *stored, run.weights)
+        for codes, offset in zip(run.codes, self._offsets, strict=True):
             if offset:
                 codes += offset
-        return chunk
+        return run
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ def find_links(codes: CodeFile, sizes: Sequence[int]) -> Links:
     moves, anchors = np.zeros(shape, bool), np.full(shape, -1, np.int32)
     parents = np.arange(sum(sizes), dtype=np.int32)
     apart = sum(sizes[1:]) - len(sizes[1:])
-    for chunk in codes:
-        apart -= effect_sweeps.link(chunk.codes, anchors, moves, parents)
+    for run in codes:
+        apart -= effect_sweeps.link(run.codes, anchors, moves, parents)
         if not apart and moves.all():
             break
     effect_sweeps.flatten(parents)
@@ -110,9 +110,9 @@ def peel_singletons(codes: CodeFile, table: Floats, frequency: bool) -> tuple[Ma
     """
     levels = table.shape[1] - SPARE_ROWS
     degrees, sums = np.zeros(levels, np.int64), np.zeros((levels, codes.effects), np.int32)
-    for chunk in codes:
+    for run in codes:
         effect_sweeps.tally_neighbours(
-            chunk.codes, chunk.weights if frequency else np.empty(0), degrees, sums
+            run.codes, run.weights if frequency else np.empty(0), degrees, sums
         )
     work = np.empty(levels + 1, np.int32), np.empty(codes.effects, np.int32)
     alone = np.zeros(levels, bool)
@@ -124,11 +124,9 @@ def copy_movers(codes: CodeFile, movers: Mask, target: CodeFile) -> None:
     """Copy the movers' rows, renumbering the levels as if the stayers had never been."""
     numbers = (np.cumsum(movers) - 1).astype(np.int32)
     stayers = len(movers) - int(np.count_nonzero(movers))
-    for chunk in codes:
-        rows = np.flatnonzero(movers[chunk.codes[0]])
-        chosen = chunk.codes[:, rows]
+    for run in codes:
+        rows = np.flatnonzero(movers[run.codes[0]])
+        chosen = run.codes[:, rows]
         chosen[0] = numbers[chosen[0]]
         chosen[1:] -= stayers
-        target.append(
-            RowCodes(chosen, chunk.weights[rows] if len(chunk.weights) else chunk.weights)
-        )
+        target.append(RowCodes(chosen, run.weights[rows] if len(run.weights) else run.weights))

@@ -1,128 +1,112 @@
-"""The passes that sum a model's rows and take its fixed effects out."""
+"""The passes that sum a design's rows and take its fixed effects out."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.design.design import Encoder
-from streamreg.design.layout import layout_of
-from streamreg.design.spec import Spec
+from streamreg.design.batch import Batch
+from streamreg.design.design import Design
+from streamreg.effects.absorbed import Absorbed, absorb
 from streamreg.effects.codes import CodeFile, RowCodes
 from streamreg.effects.several import absorb_several
-from streamreg.engine.runner import Runner
-from streamreg.moments.moments import Moments
-from streamreg.solve.solution import Problem
+from streamreg.effects.sums import EffectMoments, empty_moments
+from streamreg.engine import Runner
+from streamreg.moments.moments import Adjust, Moments
+from streamreg.moments.slots import Slots
 from streamreg.sources import ArrowBatch, Source
-from streamreg.sources.arrays import record_batch, take
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once
 
 
-def panel_problem(spec: Spec, source: Source, runner: Runner, without: Problem | None) -> Problem:
-    """The singletons of `without` are left out from the start."""
-    template = Moments(Encoder(layout_of(spec)))
-    with closing(CodeFile(len(template.effects), runner.workers)) as codes:
-        moments = template.fresh()
-        work = _Pieces(template, Survivors(without) if without else None)
-        with closing(runner.stream(work, source, spec.request, "Fitting")) as pieces:
-            for piece, chunks in pieces:
-                numbers = moments.absorb(piece)
-                for chunk in chunks:
-                    for levels, number_of in zip(chunk.codes, numbers, strict=True):
-                        number_of.take(levels, out=levels, mode="clip")
-                    codes.append(chunk)
-        if without:
-            moments.know_levels_of(without.moments)
-        directions = Problem(spec.model, moments).all_columns().directions
-        return Problem(spec.model, moments, absorb_several(moments, codes, directions))
+class Summed(NamedTuple):
+    moments: Moments
+    absorbed: Absorbed | None
+    with_singletons: Moments | None = None
+    """The sums of all rows, where `moments` had to be made again without the singletons."""
 
 
-class Survivors:
-    """Takes the singletons of a problem out of batches."""
+def sum_rows(
+    design: Design, source: Source, runner: Runner, adjust: Adjust | None = None
+) -> Summed:
+    """One pass, as a rule. `adjust` may give each batch new weights, as a GLM's iteration does."""
+    first = _summed(empty_moments(design, adjust), source, runner)
+    if not (first.absorbed and source.repeatable and first.absorbed.is_swamped(first.moments)):
+        return first
+    without = _WithoutSingletons(first.moments.slots, first.absorbed, adjust)
+    moments, absorbed, _ = _summed(empty_moments(design, without), source, runner, first.moments)
+    return Summed(moments, absorbed, first.moments)
 
-    def __init__(self, problem: Problem) -> None:
-        assert problem.absorbed is not None
-        self._encoder, self._slots = problem.moments.encoder, problem.moments.slots
-        self._alive = problem.absorbed.alive
 
-    def __call__(self, batches: Iterable[ArrowBatch]) -> Iterator[ArrowBatch]:
-        slots = self._slots.frozen()
-        for batch in batches:
-            encoded = self._encoder.encode(batch)
-            levels = slots.of_effects(slots.encode(encoded))
-            alive = np.all(
-                [each[codes] for each, codes in zip(self._alive, levels, strict=True)], 0
-            )
-            rows = np.flatnonzero(alive | ~encoded.keep)
-            columns = [take(column, rows) for column in batch.data.columns]
-            yield ArrowBatch(record_batch(columns, batch.data.schema.names, len(rows)), batch.start)
+def _summed(
+    template: Moments, source: Source, runner: Runner, whole: Moments | None = None
+) -> Summed:
+    """The levels of `whole` stay known, so that a row with one of them is no error."""
+    with closing(CodeFile(len(template.design.effects), runner.local_threads)) as codes:
+        if codes.effects > 1:
+            moments: Moments = _with_codes(template, source, runner, codes)
+        else:
+            moments = runner.fold(template, source)
+        moments.require_rows()
+        if whole:
+            moments.know_levels_of(whole)
+        if isinstance(moments, EffectMoments) and codes.effects > 1:
+            return Summed(moments, absorb_several(moments, codes))
+    return Summed(moments, absorb(moments))
+
+
+def _with_codes(template: Moments, source: Source, runner: Runner, codes: CodeFile) -> Moments:
+    assert isinstance(template, EffectMoments)
+    moments = template.fresh()
+    with closing(
+        runner.stream(_Pieces(template), source, template.request, template.label)
+    ) as pieces:
+        for piece, runs in pieces:
+            numbers = moments.merge_levels(piece)
+            for run in runs:
+                for levels, number_of in zip(run.codes, numbers, strict=True):
+                    number_of.take(levels, out=levels, mode="clip")
+                codes.append(run)
+    return moments
 
 
 @dataclass(frozen=True)
 class _Pieces:
     """The work on a partition: its moments, with its rows' levels as those moments number them."""
 
-    template: Moments
-    survivors: Survivors | None
+    template: EffectMoments
 
-    def __call__(self, batches: Iterator[ArrowBatch]) -> Iterator[tuple[Moments, list[RowCodes]]]:
-        moments, chunks, rows = self.template.fresh(), [], 0
-        for batch in self.survivors(batches) if self.survivors else batches:
-            encoded = moments.encoder.encode(batch)
-            cells = moments.slots.encode(encoded)
-            moments.add(encoded, cells)
-            codes, keep, weights = moments.slots.of_effects(cells), encoded.keep, encoded.weights
-            chunks.append(
-                RowCodes(
-                    np.compress(keep, codes, axis=1), weights[keep] if len(weights) else weights
-                )
+    def __call__(
+        self, batches: Iterator[ArrowBatch]
+    ) -> Iterator[tuple[EffectMoments, list[RowCodes]]]:
+        moments, runs, rows = self.template.fresh(), [], 0
+        for arrow in batches:
+            moments.add(batch := moments.read(arrow))
+            codes = np.compress(batch.keep, moments.slots.of_effects(batch.cells), axis=1)
+            runs.append(
+                RowCodes(codes, batch.weights[batch.keep] if len(batch.weights) else batch.weights)
             )
-            if (rows := rows + len(keep)) >= _PIECE_ROWS:
-                yield moments, chunks
-                moments, chunks, rows = self.template.fresh(), [], 0
-        if chunks:
-            yield moments, chunks
+            if (rows := rows + len(batch)) >= _PIECE_ROWS:
+                yield moments, runs
+                moments, runs, rows = self.template.fresh(), [], 0
+        if runs:
+            yield moments, runs
 
 
-def first_pass(spec: Spec, source: Source, runner: Runner) -> Moments:
-    encoder = Encoder(layout_of(spec))
-    request = replace(spec.request, takes_strides=encoder.is_plain)
-    return runner.fold(Moments(encoder), source, request, "Fitting")
-
-
-def pose(spec: Spec, source: Source, runner: Runner) -> Problem:
-    """The passes that come before the solve."""
-    several = len(spec.model.effects) > 1
-    if several:
-        problem = panel_problem(spec, source, runner, None)
-    else:
-        problem = Problem(spec.model, first_pass(spec, source, runner))
-    if not (source.repeatable and problem.is_swamped):
-        return problem
-    if several:
-        return replace(
-            panel_problem(spec, source, runner, problem), with_singletons=problem.moments
-        )
-    template = _WithoutSingletons(Survivors(problem), problem.moments.fresh())
-    moments = runner.fold(template, source, spec.request, "Without singletons").moments
-    moments.know_levels_of(problem.moments)
-    return Problem(spec.model, moments, with_singletons=problem.moments)
-
-
-@dataclass
+@dataclass(frozen=True)
 class _WithoutSingletons:
-    survivors: Survivors
-    moments: Moments
+    slots: Slots
+    absorbed: Absorbed
+    adjust: Adjust | None
 
-    def fresh(self) -> _WithoutSingletons:
-        return _WithoutSingletons(self.survivors, self.moments.fresh())
-
-    def update(self, batch: ArrowBatch) -> None:
-        self.moments.update(next(self.survivors([batch])))
-
-    def merge(self, later: _WithoutSingletons) -> None:
-        self.moments.merge(later.moments)
+    def __call__(self, batch: Batch) -> None:
+        self.slots.frozen().encode(batch)
+        before = np.count_nonzero(batch.keep)
+        self.absorbed.drop_singletons(batch.keep, self.slots.of_effects(batch.cells))
+        batch.filtered += int(before - np.count_nonzero(batch.keep))
+        if self.adjust:
+            self.adjust(batch)

@@ -9,27 +9,27 @@ import numpy as np
 from streamreg.effects.absorbed import Absorbed, within_one, without_singletons
 from streamreg.effects.codes import CodeFile, Links, copy_movers, find_links, peel_singletons
 from streamreg.effects.normal_equations import ALL, FIRST, LATER, TOLERANCE, Equations
-from streamreg.effects.sums import EffectSums
+from streamreg.effects.sums import EffectMoments, EffectSums
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.double_double import add_to
 from streamreg.kernels.effect_sums import SPARE_ROWS
 from streamreg.kernels.effect_sweeps import WIDTH, subtract_exactly
+from streamreg.moments.directions import ColumnFinder
 from streamreg.moments.geometry import Geometry, product, transposed
-from streamreg.moments.moments import Moments
 
 _NOISE = 100 * TOLERANCE  # of a column's norm: what one solve may leave of an absorbed column
 _MARGIN = 1e-4  # of a column's square: with this much left, cancellation costs four digits
 _LEVELS_AT_ONCE = 1 << 14
 
 
-def absorb_several(moments: Moments, codes: CodeFile, directions: Floats) -> Absorbed:
-    """Accurate in every combination of the `directions`, however little is left of it."""
+def absorb_several(moments: EffectMoments, codes: CodeFile) -> Absorbed:
+    """Accurate in every combination of the model's columns, however little is left of it."""
     order = sorted(range(codes.effects), key=lambda index: -moments.effects[index].levels)
     effects = [moments.effects[index] for index in order]
     offsets = list(accumulate((effect.levels for effect in effects), initial=0))
     codes.arrange(order, offsets[:-1])
     system, slots = _System(codes, effects), len(moments.slots)
-    whole, within = Geometry.of(moments.symmetric()), within_one(moments, effects[0])
+    whole, within = moments.products.geometry(), within_one(moments, effects[0])
 
     # The constant needs no solving for. The rest are scaled by what the first effect leaves of
     # them, but not so far that the tolerance would fall below rounding.
@@ -39,13 +39,16 @@ def absorb_several(moments: Moments, codes: CodeFile, directions: Floats) -> Abs
     solved, explained, slack = system.solve(sums, norms, probed=len(effects) > 2)
     within.sums[0, 1:slots, 1:slots] -= explained
     within.noise[1:slots] = _NOISE * norms
+    directions = np.concatenate(
+        [each.directions for each in ColumnFinder(moments).parts(moments.design.model)], axis=1
+    )
     if not _has_margin(within, whole, directions):
         solved, within = _refined(system, _stacked(effects), solved, whole)
 
     total, counts, alive = whole, moments.counts, np.concatenate([e.rows > 0 for e in effects])
     if any((effect.rows == 1).any() for effect in effects):
         table = _stacked(effects)
-        alive, alone = peel_singletons(codes, table, moments.layout.spec.rules.frequency)
+        alive, alone = peel_singletons(codes, table, moments.design.rules.frequency)
         total, counts = without_singletons(moments, table, alone)
     solved = np.column_stack([np.arange(len(solved)) < offsets[1], solved])
     spans = [slice(*ends) for ends in pairwise(offsets)]
@@ -140,8 +143,8 @@ def _take_out(codes: CodeFile, effects: Floats, by_level: Floats, products: Floa
     step = np.zeros(by_level.shape)
     step[0, :, :count] = effects
     add_to(products, -_summed_products(step, by_level)[:, :count, :count])
-    for chunk in codes:
-        subtract_exactly(*chunk, step[0], by_level)
+    for run in codes:
+        subtract_exactly(*run, step[0], by_level)
     add_to(products, -_summed_products(by_level, step)[:, :count, :count])
 
 

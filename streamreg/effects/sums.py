@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from streamreg.design.batch import Batch
+from streamreg.design.design import Design
+from streamreg.design.levels import grown
 from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.effect_sums import SPARE_ROWS, add_by_level, merge_levels
 from streamreg.kernels.origins import scale_sums
 from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
+from streamreg.moments.moments import Adjust, Moments
+from streamreg.storage.archive import checked, require
 
 
 class EffectSums:
@@ -21,7 +25,7 @@ class EffectSums:
         self.levels = 0
         self.table = np.zeros((2, 0, 0))
         """By part, level and slot, about the origin of the products. Later rows are zero."""
-        self._rows = np.zeros(0, np.int64)
+        self._rows = np.zeros(1, np.int64)
 
     @property
     def rows(self) -> Integers:
@@ -38,19 +42,17 @@ class EffectSums:
         return np.where(self.rows > 0, self.sums[:, 0], 1.0)
 
     def copy(self) -> EffectSums:
-        result = copy.copy(self)
-        used = self.levels + SPARE_ROWS
-        result.table, result._rows = self.table[:, :used].copy(), self._rows[:used].copy()
+        result = EffectSums()
+        result.extend(self.levels, self.table.shape[2])
+        result.table[:, : self.levels], result.rows[:] = self.table[:, : self.levels], self.rows
         return result
 
     def extend(self, levels: int, slots: int) -> None:
-        _, room, width = self.table.shape
-        if levels + SPARE_ROWS > room or slots > width:
-            room = max(room, levels + SPARE_ROWS, 3 * self.levels // 2)
-            table, rows = np.zeros((2, room, slots)), np.zeros(room, np.int64)
-            table[:, : self.levels, :width] = self.table[:, : self.levels]
-            rows[: self.levels] = self.rows
-            self.table, self._rows = table, rows
+        if slots > self.table.shape[2]:
+            self.table = np.pad(self.table, ((0, 0), (0, 0), (0, slots - self.table.shape[2])))
+        self.table = grown(self.table, levels + SPARE_ROWS)
+        if levels > len(self._rows):
+            self._rows = np.pad(self._rows, (0, self.table.shape[1] - len(self._rows)))
         self.levels = levels
 
     def add(self, view: BatchView, sparse: Sparse, origin: Floats, codes: Codes) -> None:
@@ -75,13 +77,72 @@ class EffectSums:
         merge_levels(self.table, origins[0], later.table, slots, origins[1], codes, places)
         self._rows[codes] += later.rows
 
-    def scale(self, factor: float) -> None:
-        scale_sums(self.table, factor)
-
     def snapshot(self) -> dict[str, Any]:
         return {"rows": self.rows, "sums": self.table[:, : self.levels]}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self._rows[: self.levels] = saved["rows"]
+        self.rows[:] = checked(saved["rows"], (self.levels,), "the rows of an effect", np.int64)
+        require((self.rows > 0).all(), "the rows of an effect")
         if self.levels:
-            self.table[:, : self.levels] = saved["sums"]
+            used = self.table[:, : self.levels]
+            used[:] = checked(saved["sums"], used.shape, "the sums of an effect")
+
+
+class EffectMoments(Moments):
+    """The sums of products, and the sums in each level of each fixed effect."""
+
+    def __init__(self, design: Design, adjust: Adjust | None = None) -> None:
+        super().__init__(design, adjust)
+        self.effects = [EffectSums() for _ in design.effects]
+
+    def copy(self) -> Self:
+        result = super().copy()
+        result.effects = [effect.copy() for effect in self.effects]
+        return result
+
+    def add(self, batch: Batch) -> None:
+        origin, rows = self.origin.copy(), self.counts.rows
+        super().add(batch)
+        if self.counts.rows > rows:
+            for effect, codes in zip(self.effects, self.slots.of_effects(batch.cells), strict=True):
+                effect.move(self.slots.table, origin, self.origin)
+                effect.add(batch.view(), self.slots.sparse, self.origin, codes)
+
+    def merge(self, later: Self) -> None:
+        self.merge_levels(later)
+
+    def merge_levels(self, later: Self) -> list[Codes]:
+        """Merge, and return for each effect the code here of each of `later`'s levels."""
+        own_origin, later_origin = self.origin.copy(), later.origin.copy()
+        places, codes = self.slots.merge(later.slots)
+        self._merge(later, places)
+        codes = self.slots.of_effects(codes)
+        for own, theirs, levels in zip(self.effects, later.effects, codes, strict=True):
+            own.move(self.slots.table, own_origin, self.origin)
+            own.merge(theirs, later.slots.table, (self.origin, later_origin), levels, places)
+        return codes
+
+    def discount(self, factor: float) -> None:
+        super().discount(factor)
+        for effect in self.effects:
+            scale_sums(effect.table, factor)
+
+    def _extend(self) -> None:
+        super()._extend()
+        for effect, levels in zip(
+            self.effects, self.slots.of_effects(self.slots.levels), strict=True
+        ):
+            effect.extend(levels.count, len(self.slots))
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"effects": [effect.snapshot() for effect in self.effects]}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        for effect, each in zip(self.effects, saved["effects"], strict=True):
+            effect.restore(each)
+            require(sum(effect.rows.tolist()) == self.counts.rows, "the rows of an effect")
+
+
+def empty_moments(design: Design, adjust: Adjust | None = None) -> Moments:
+    return (EffectMoments if design.effects else Moments)(design, adjust)

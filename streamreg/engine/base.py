@@ -1,54 +1,103 @@
-"""The contract of a pass."""
+"""What a pass must provide, and what an engine must."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from streamreg.sources import ArrowBatch
+from streamreg.engine.progress import Progress
+from streamreg.sources import ArrowBatch, Partition, Request
 
 
-class Reducer(Protocol):
+class Pass(ABC):
     """A summary of rows. It pickles, so that it can travel to a worker and back."""
 
+    label = "Reading"
+    """For the progress bar."""
+    identity: str | None = None
+    """Its key in a checkpoint, if it has `snapshot` and `restore`. Saved files hold it."""
+    is_bulky = False
+    """Whether it grows with the rows, and so is merged only in the calling process."""
+
+    @property
+    @abstractmethod
+    def request(self) -> Request:
+        """The columns that it reads."""
+
+    @abstractmethod
     def fresh(self) -> Self:
         """One with the same settings that has seen no rows."""
 
-    def update(self, batch: ArrowBatch) -> None:
+    @abstractmethod
+    def update(self, arrow: ArrowBatch) -> None:
         """Take in the rows that follow those seen so far."""
 
+    @abstractmethod
     def merge(self, later: Self) -> None:
         """Take in the summary of the rows that follow. `later` is not used again."""
 
+    def snapshot(self) -> dict[str, Any]:
+        """JSON values and arrays."""
+        raise NotImplementedError
 
-AnyReducer = TypeVar("AnyReducer", bound=Reducer)
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Into a fresh one. It must refuse whatever would lead a kernel astray."""
+        raise NotImplementedError
 
 
-class Together(Generic[AnyReducer]):
-    """Several reducers in one pass."""
-
-    def __init__(self, parts: Iterable[AnyReducer]) -> None:
-        self.parts = list(parts)
-
-    def fresh(self) -> Self:
-        return type(self)(part.fresh() for part in self.parts)
-
-    def update(self, batch: ArrowBatch) -> None:
-        for part in self.parts:
-            part.update(batch)
-
-    def merge(self, later: Self) -> None:
-        for mine, theirs in zip(self.parts, later.parts, strict=True):
-            mine.merge(theirs)
+AnyPass = TypeVar("AnyPass", bound=Pass)
+Result = TypeVar("Result")
+Work = Callable[[Iterator[ArrowBatch]], Iterable[Result]]
+"""Turns the batches of one partition into results."""
 
 
 @dataclass(frozen=True)
-class Reduce(Generic[AnyReducer]):
-    """The work of a fold on one partition."""
+class Summarize(Generic[AnyPass]):
+    """The work of a pass on one partition."""
 
-    template: AnyReducer
+    template: AnyPass
 
-    def __call__(self, batches: Iterable[ArrowBatch]) -> list[AnyReducer]:
-        reducer = self.template.fresh()
-        for batch in batches:
-            reducer.update(batch)
-        return [reducer]
+    def __call__(self, batches: Iterable[ArrowBatch]) -> list[AnyPass]:
+        summary = self.template.fresh()
+        for arrow in batches:
+            summary.update(arrow)
+        return [summary]
+
+
+class Finished(NamedTuple):
+    """Follows the results of a partition."""
+
+    size: int
+
+
+class Engine(ABC):
+    """Where the work on partitions runs."""
+
+    is_cluster = False
+    """Whether results should be written where they are made."""
+
+    def __init__(self, executor: Any, threads: int | None) -> None:
+        self.executor, self.threads = executor, threads
+
+    @staticmethod
+    @abstractmethod
+    def accepts(executor: Any) -> bool:
+        """Whether this engine is the one for what a user gave as `executor=`."""
+
+    def tasks(self, partition: Partition) -> Iterable[Partition]:
+        """A partition in the parts that this engine takes, which are what a checkpoint counts."""
+        return [partition]
+
+    @abstractmethod
+    def run(
+        self, work: Work[Result], tasks: Iterator[Partition], progress: Progress
+    ) -> Generator[Result | Finished, None, None]:
+        """The results of each task in turn. Closing the generator stops the workers."""
+
+    def summaries(
+        self, template: AnyPass, tasks: Iterator[Partition], progress: Progress
+    ) -> Generator[AnyPass | Finished, None, None]:
+        """As `run` for a pass, but an engine may merge neighbours before it gives them."""
+        return self.run(Summarize(template), tasks, progress)

@@ -9,11 +9,11 @@ import time
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from streamreg.engine.base import AnyPass, Pass
 from streamreg.errors import ModelError, StateError
 from streamreg.sources import Source
-from streamreg.storage.archive import interpreting, read_archive, write_archive
+from streamreg.storage.archive import interpreting, is_count, read_archive, require, write_archive
 from streamreg.storage.atomic import PathLike, local_path, remove_leftovers
-from streamreg.storage.validation import is_count, require, restore_checked
 
 KIND = "checkpoint"
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
@@ -25,12 +25,9 @@ class Done(NamedTuple):
     partitions: int = 0
     size: int = 0
 
-    def then(self, size: int) -> Done:
-        return Done(self.partitions + 1, self.size + size)
-
 
 class Checkpoint:
-    """By the label of each pass: how many partitions are done, and their merged summary."""
+    """By the identity of each pass: how many partitions are done, and their merged summary."""
 
     def __init__(self, path: PathLike, job: object, source: Source) -> None:
         """`job` is any JSON that, with the source, decides the result."""
@@ -39,10 +36,17 @@ class Checkpoint:
         self._path = local_path(path, "checkpoint")
         identity = json.dumps([job, source.identity()])
         self._job = hashlib.sha256(identity.encode()).hexdigest()
-        self._passes: dict[str, Any] = {}
+        self._passes: dict[str | None, Any] = {}
         self._due = 0.0
         if os.path.exists(self._path):
             kind, saved = read_archive(self._path)
+            if (
+                kind == KIND
+                and isinstance(saved, dict)
+                and "passes" in saved
+                and "version" not in saved
+            ):
+                return  # The first release cut its passes otherwise, so they start again.
             if kind != KIND or not isinstance(saved, dict) or saved.get("job") != self._job:
                 raise StateError(
                     f"{path} is not a checkpoint of this model on these files. "
@@ -50,26 +54,32 @@ class Checkpoint:
                 )
             with interpreting(path):
                 self._passes = saved["passes"]
-                for done in map(self.done, self._passes.keys()):
-                    require(all(map(is_count, done)), "the progress of a pass")
+                for each in self._passes.values():
+                    require(is_count(each["partitions"]) and is_count(each["size"]), "its progress")
 
-    def done(self, label: str) -> Done:
-        saved = self._passes.get(label, {})
-        return Done(saved["partitions"], saved["size"]) if "size" in saved else Done()
+    def done(self, template: Pass) -> Done:
+        saved = self._passes.get(template.identity)
+        return Done(saved["partitions"], saved["size"]) if saved else Done()
 
-    def restore(self, label: str, reducer: Any) -> None:
+    def restored(self, template: AnyPass) -> AnyPass:
+        summary = template.fresh()
         with interpreting(self._path):
-            restore_checked(reducer, self._passes[label]["summary"])
+            summary.restore(self._passes[template.identity]["summary"])
+        return summary
 
-    def forget_from(self, label: str) -> None:
+    def forget_from(self, template: Pass) -> None:
         """Later passes go too: their sums are about the origin that this one found."""
-        self._passes = dict(takewhile(lambda entry: entry[0] != label, self._passes.items()))
+        self._passes = dict(
+            takewhile(lambda each: each[0] != template.identity, self._passes.items())
+        )
 
-    def note(self, label: str, done: Done, reducer: Any, final: bool = False) -> None:
+    def note(self, summary: Pass, done: Done, final: bool = False) -> None:
         start = time.monotonic()
         if final or start >= self._due:
-            self._passes[label] = {**done._asdict(), "summary": reducer.snapshot()}
-            write_archive(self._path, KIND, {"job": self._job, "passes": self._passes})
+            self._passes[summary.identity] = {**done._asdict(), "summary": summary.snapshot()}
+            write_archive(
+                self._path, KIND, {"version": 2, "job": self._job, "passes": self._passes}
+            )
             self._due = start + _WORK_PER_SAVE * (time.monotonic() - start)
 
     def remove(self) -> None:

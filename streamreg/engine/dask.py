@@ -7,83 +7,85 @@ a task must leave its inputs as they were.
 import copy
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
-from streamreg.engine.base import AnyReducer, Reduce
-from streamreg.engine.executors import unusable, work_on
+from streamreg.engine.base import AnyPass, Engine, Finished, Result, Summarize, Work
+from streamreg.engine.executors import submitted_in_order, unusable, work_on
 from streamreg.engine.progress import Progress
-from streamreg.engine.threads import Work
 from streamreg.sources import Partition
 
 _FAN_IN = 8
 _TASKS_PER_THREAD = 32  # submitted ahead
 
 
-def is_client(executor: object) -> bool:
-    return isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ()))
+class Dask(Engine):
+    is_cluster = True
 
+    @staticmethod
+    def accepts(executor: Any) -> bool:
+        return isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ()))
 
-def _require_running(client: Any) -> None:
-    if client.status != "running":
-        raise unusable(f"the Dask client is {client.status}")
+    def run(
+        self, work: Work[Result], tasks: Iterator[Partition], progress: Progress
+    ) -> Generator[Result | Finished, None, None]:
+        threads = self._worker_threads()
+        return submitted_in_order(self._submitter(work), tasks, threads)
 
+    def summaries(
+        self, template: AnyPass, tasks: Iterator[Partition], progress: Progress
+    ) -> Generator[AnyPass | Finished, None, None]:
+        """They merge in a tree on the workers, so only the last one comes back."""
+        ahead = _TASKS_PER_THREAD * self._worker_threads()
+        submit = self._submitter(Summarize(template))
+        running: deque[tuple[int, Any]] = deque()
+        # Unmerged summaries in row order, each with its height in the tree.
+        stack: list[tuple[int, Any]] = []
 
-def worker_threads(client: Any) -> int:
-    _require_running(client)
-    return max(sum(client.nthreads().values()), 1)
+        def finish_one() -> Finished:
+            size, future = running.popleft()
+            if future.exception() is not None:  # which waits, but fetches no summary
+                future.result()
+            return Finished(size)
 
+        def merge(entries: list[tuple[int, Any]]) -> Any:
+            return self.executor.submit(_merged, [future for _, future in entries], pure=False)
 
-def submitter(client: Any, work: Work[Any]) -> Callable[[Partition], Any]:
-    """A function that submits `work` on a partition. The work, which may be large, is sent once."""
-    _require_running(client)
-    shared = client.submit(_unwrapped, _Opaque(work), pure=False)
+        try:
+            for task in tasks:
+                stack.append((0, submit(task)))
+                running.append((task.size, stack[-1][1]))
+                while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
+                    stack[-_FAN_IN:] = [(stack[-1][0] + 1, merge(stack[-_FAN_IN:]))]
+                if len(running) > ahead:
+                    yield finish_one()
+            stack[:] = [(0, merge(stack))]
+            while running:
+                yield finish_one()
+            yield from (*stack[0][1].result(), Finished(0))
+        finally:
+            # Dask drops a task when its future goes, and a traceback would keep these.
+            running.clear()
+            stack.clear()
+            del submit
 
-    def submit(partition: Partition) -> Any:
-        if computed := partition.on_cluster(client):
-            read, frame = computed
-            return client.submit(_work_on_frame, shared, _Opaque(read), frame, pure=False)
-        return client.submit(_work_on_partition, shared, _Opaque(partition), pure=False)
+    def _worker_threads(self) -> int:
+        if self.executor.status != "running":
+            raise unusable(f"the Dask client is {self.executor.status}")
+        return max(sum(self.executor.nthreads().values()), 1)
 
-    return submit
+    def _submitter(self, work: Work[Any]) -> Callable[[Partition], Any]:
+        """A function that submits `work` on a partition. The work is sent only once."""
+        client = self.executor
+        shared = client.submit(_unwrapped, _Opaque(work), pure=False)
 
+        def submit(partition: Partition) -> Any:
+            if computed := partition.on_cluster(client):
+                read, frame = computed
+                return client.submit(_work_on_frame, shared, _Opaque(read), frame, pure=False)
+            return client.submit(_work_on_partition, shared, _Opaque(partition), pure=False)
 
-def merge_in_tree(
-    client: Any, template: AnyReducer, partitions: Iterator[Partition], progress: Progress
-) -> list[AnyReducer]:
-    """The summary of all the partitions, or nothing if there are none."""
-    ahead, submit = _TASKS_PER_THREAD * worker_threads(client), submitter(client, Reduce(template))
-    running: deque[tuple[int, Any]] = deque()
-    # Unmerged summaries in row order, each with its height in the tree.
-    stack: list[tuple[int, Any]] = []
-
-    def finish_one() -> None:
-        size, future = running.popleft()
-        if future.exception() is not None:  # which waits, but fetches no summary
-            future.result()
-        progress.advance(size)
-
-    try:
-        for partition in partitions:
-            stack.append((0, submit(partition)))
-            running.append((partition.size, stack[-1][1]))
-            while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
-                stack[-_FAN_IN:] = [(stack[-1][0] + 1, _submit_merge(client, stack[-_FAN_IN:]))]
-            if len(running) > ahead:
-                finish_one()
-        stack[:] = [(0, _submit_merge(client, stack))]
-        while running:
-            finish_one()
-        return stack[0][1].result()  # type: ignore[no-any-return]
-    finally:
-        # Dask drops a task when its future goes, and a traceback would keep these.
-        running.clear()
-        stack.clear()
-        del submit
-
-
-def _submit_merge(client: Any, entries: list[tuple[int, Any]]) -> Any:
-    return client.submit(_merged, [future for _, future in entries], pure=False)
+        return submit
 
 
 class _Opaque:
@@ -105,7 +107,7 @@ def _work_on_frame(work: Work[Any], batches_of: _Opaque, frame: Any) -> list[Any
     return list(work(batches_of.value(frame)))
 
 
-def _merged(results: Sequence[list[AnyReducer]]) -> list[AnyReducer]:
+def _merged(results: Sequence[list[AnyPass]]) -> list[AnyPass]:
     parts = [copy.deepcopy(part) for result in results for part in result]
     for part in parts[1:]:
         parts[0].merge(part)

@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
 
+from streamreg.engine.base import Engine, Finished, Result, Work
 from streamreg.engine.progress import Progress
-from streamreg.engine.threads import Result, Work
+from streamreg.engine.threads import usable_cores
 from streamreg.errors import ModelError
 from streamreg.sources import Partition
 
@@ -22,29 +24,37 @@ def unusable(cause: object) -> ModelError:
     )
 
 
-def submit_to(executor: Executor, work: Work[Result], partition: Partition) -> Future[list[Result]]:
-    try:
-        return executor.submit(work_on, work, partition)
-    except BrokenExecutor:
-        raise
-    except RuntimeError as error:
-        raise unusable(error) from error
+class Futures(Engine):
+    @staticmethod
+    def accepts(executor: Any) -> bool:
+        return hasattr(executor, "submit")
+
+    def run(
+        self, work: Work[Result], tasks: Iterator[Partition], progress: Progress
+    ) -> Generator[Result | Finished, None, None]:
+        def submit(partition: Partition) -> Future[list[Result]]:
+            try:
+                return self.executor.submit(work_on, work, partition)  # type: ignore[no-any-return]
+            except BrokenExecutor:
+                raise
+            except RuntimeError as error:
+                raise unusable(error) from error
+
+        workers = self.threads or getattr(self.executor, "_max_workers", 0) or usable_cores()
+        return submitted_in_order(submit, tasks, workers)
 
 
 def submitted_in_order(
     submit: Callable[[Partition], Future[list[Result]]],
     partitions: Iterator[Partition],
     workers: int,
-    progress: Progress,
-) -> Generator[Result, None, None]:
+) -> Generator[Result | Finished, None, None]:
     """The results of each partition in turn, with enough submitted to keep `workers` busy."""
     started: deque[tuple[int, Future[list[Result]]]] = deque()
 
-    def collect() -> list[Result]:
+    def collect() -> list[Result | Finished]:
         size, future = started.popleft()
-        results = future.result()
-        progress.advance(size)
-        return results
+        return [*future.result(), Finished(size)]
 
     try:
         for partition in partitions:

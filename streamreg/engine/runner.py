@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, islice
+from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
-from typing import Any, Generic
+from typing import Any, ClassVar
 
-from streamreg.engine import dask
-from streamreg.engine.base import AnyReducer, Reduce
+from streamreg.engine.base import AnyPass, Engine, Finished, Result, Summarize, Work
 from streamreg.engine.checkpoint import Checkpoint, Done
-from streamreg.engine.executors import submit_to, submitted_in_order
 from streamreg.engine.progress import Progress
-from streamreg.engine.threads import Result, Work, in_order, usable_cores
+from streamreg.engine.threads import usable_cores
 from streamreg.errors import ModelError
 from streamreg.sources import Partition, Request, Source
 
 
 @dataclass(frozen=True)
 class Runner:
+    """A user's choice of where passes run, and what they report."""
+
     threads: int | None = None
     executor: Any = None
     progress: bool | None = None
     checkpoint: Checkpoint | None = None
+
+    engines: ClassVar[list[type[Engine]]]
+    """The first that accepts the executor runs the pass."""
 
     def __post_init__(self) -> None:
         threads = self.threads
@@ -34,119 +35,110 @@ class Runner:
             raise ModelError(f"threads must be a positive whole number, not {threads!r}.")
         if not isinstance(self.progress, bool | None):
             raise ModelError(f"progress must be True, False or None, not {self.progress!r}.")
-        if self.executor is not None and not hasattr(self.executor, "submit"):
-            raise ModelError(
-                "executor must be a dask.distributed.Client or a concurrent.futures.Executor, "
-                f"not {self.executor!r}."
-            )
+        self.engine()
 
     @property
-    def workers(self) -> int:
-        if dask.is_client(self.executor):
-            return dask.worker_threads(self.executor)
-        return int(self.threads or getattr(self.executor, "_max_workers", 0) or usable_cores())
+    def local_threads(self) -> int:
+        """For work that stays in this process, whatever the executor."""
+        return int(self.threads or usable_cores())
 
-    def fold(
-        self, template: AnyReducer, source: Source, request: Request, label: str
-    ) -> AnyReducer:
-        """Reduce each partition and merge them in row order, so threads cannot change a bit."""
-        if self.executor is None and (client := source.own_executor()):
-            return replace(self, executor=client).fold(template, source, request, label)
-        partitions = self._partitions(source, request)
-        checkpoint = self.checkpoint
-        if not getattr(template, "resumes", hasattr(template, "snapshot")):
-            checkpoint = None
-        in_tree = checkpoint is None and not getattr(template, "is_bulky", False)
-        with closing(Progress(label, source.size, self.progress)) as progress:
-            if dask.is_client(self.executor) and in_tree:
-                merged = dask.merge_in_tree(self.executor, template, partitions, progress)
-                return merged[0] if merged else template.fresh()
-            total = _Total(template, label, checkpoint)
-            if not total.resume(partitions):
-                partitions = self._partitions(source, request)
-            progress.advance(total.done.size)
-            partitions = total.expecting(partitions, in_shares=self.executor is not None)
-            with closing(self._results(Reduce(template), partitions, progress)) as parts:
-                return total.of(parts)
+    def engine(self, source: Source | None = None) -> Engine:
+        executor = self.executor
+        if executor is None and source is not None:
+            executor = source.own_executor()
+        for engine in self.engines:
+            if engine.accepts(executor):
+                return engine(executor, self.threads)
+        raise ModelError(
+            "executor must be a dask.distributed.Client or a concurrent.futures.Executor, "
+            f"not {executor!r}."
+        )
+
+    def fold(self, template: AnyPass, source: Source) -> AnyPass:
+        """Summarize each partition and merge them in row order, so threads cannot change a bit."""
+        engine, checkpoint = self.engine(source), self.checkpoint if template.identity else None
+        tasks, total, done = _tasks(engine, source, template.request), None, Done()
+        if checkpoint and (saved := checkpoint.done(template)).partitions:
+            sizes = [task.size for task in islice(tasks, saved.partitions)]
+            if Done(len(sizes), sum(sizes)) == saved:
+                total, done = checkpoint.restored(template), saved
+            else:  # The rows were cut otherwise then.
+                checkpoint.forget_from(template)
+                tasks.close()
+                tasks = _tasks(engine, source, template.request)
+        with (
+            closing(tasks),
+            closing(Progress(template.label, source.size, self.progress)) as progress,
+        ):
+            progress.advance(done.size)
+            if checkpoint or template.is_bulky:
+                items = engine.run(Summarize(template), tasks, progress)
+            else:
+                items = engine.summaries(template, tasks, progress)
+            with closing(items):
+                total = _merged(total, done, _by_task(items, progress), checkpoint)
+        return template.fresh() if total is None else total
 
     def stream(
         self, work: Work[Result], source: Source, request: Request, label: str
     ) -> Generator[Result, None, None]:
-        runner = replace(self, executor=self.executor or source.own_executor())
-        partitions = runner._partitions(source, request)
-        with closing(Progress(label, source.size, self.progress)) as progress:
-            yield from runner._results(work, partitions, progress)
-
-    def _partitions(self, source: Source, request: Request) -> Iterator[Partition]:
-        partitions = iter(source.partitions(request))
-        if self.executor is not None:
-            return partitions
-        return chain.from_iterable(partition.shares() for partition in partitions)
-
-    def _results(
-        self, work: Work[Result], partitions: Iterator[Partition], progress: Progress
-    ) -> Generator[Result, None, None]:
-        if self.executor is None:
-            return in_order(work, partitions, self.workers, progress)
-        if dask.is_client(self.executor):
-            submit = dask.submitter(self.executor, work)
-        else:
-            submit = partial(submit_to, self.executor, work)
-        return submitted_in_order(submit, partitions, self.workers, progress)
+        engine = self.engine(source)
+        with (
+            closing(_tasks(engine, source, request)) as tasks,
+            closing(Progress(label, source.size, self.progress)) as progress,
+            closing(engine.run(work, tasks, progress)) as items,
+        ):
+            for item in items:
+                if isinstance(item, Finished):
+                    progress.advance(item.size)
+                else:
+                    yield item
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An executor belongs to this process.
         return Runner, (self.threads, None, self.progress)
 
 
-class _Total(Generic[AnyReducer]):
-    """The merged summary of the partitions that are `done`, kept in step with a checkpoint."""
+def _tasks(engine: Engine, source: Source, request: Request) -> Generator[Partition, None, None]:
+    """Closing it lets go of what the source has open, such as a database's result."""
+    for partition in source.partitions(request):
+        yield from engine.tasks(partition)
 
-    def __init__(self, template: AnyReducer, label: str, checkpoint: Checkpoint | None) -> None:
-        self._label, self._checkpoint = label, checkpoint
-        self._summary = template.fresh()
-        self.done = Done()
-        self._coming: deque[tuple[int, int]] = deque()
-        """The size of each partition that has been started, and its number of summaries."""
 
-    def resume(self, partitions: Iterator[Partition]) -> bool:
-        """Skip those that the checkpoint covers. False if they were cut otherwise then."""
-        if self._checkpoint and (saved := self._checkpoint.done(self._label)).partitions:
-            sizes = [each.size for each in islice(partitions, saved.partitions)]
-            if Done(len(sizes), sum(sizes)) != saved:
-                self._checkpoint.forget_from(self._label)
-                return False
-            self._checkpoint.restore(self._label, self._summary)
-            self.done = saved
-        return True
+def _by_task(
+    items: Iterable[AnyPass | Finished], progress: Progress
+) -> Iterator[tuple[list[AnyPass], int]]:
+    summaries: list[AnyPass] = []
+    for item in items:
+        if isinstance(item, Finished):
+            progress.advance(item.size)
+            yield summaries, item.size
+            summaries = []
+        else:
+            summaries.append(item)
 
-    def expecting(self, partitions: Iterator[Partition], in_shares: bool) -> Iterator[Partition]:
-        def noted(partition: Partition) -> Partition:
-            self._coming.append((partition.size, len([*partition.shares()]) if in_shares else 1))
-            return partition
 
-        return map(noted, partitions)
-
-    def of(self, parts: Iterator[AnyReducer]) -> AnyReducer:
-        while True:
-            try:
-                part = next(parts)
-            except BaseException as stop:
-                # Between merges the summary is whole, so a failure or Ctrl-C loses nothing.
-                self._note(final=True)
-                if isinstance(stop, StopIteration):
-                    return self._summary
-                raise
-            if self.done.partitions:
-                self._summary.merge(part)
+def _merged(
+    total: AnyPass | None,
+    done: Done,
+    tasks: Iterator[tuple[list[AnyPass], int]],
+    checkpoint: Checkpoint | None,
+) -> AnyPass | None:
+    while True:
+        try:
+            summaries, size = next(tasks)
+        except BaseException as stop:
+            # Between tasks the total is whole, so a failure or Ctrl-C loses nothing.
+            if checkpoint and total is not None:
+                checkpoint.note(total, done, final=True)
+            if isinstance(stop, StopIteration):
+                return total
+            raise
+        while summaries:
+            if total is None:
+                total = summaries.pop(0)
             else:
-                self._summary = part
-            size, count = self._coming.popleft()
-            for other in islice(parts, count - 1):
-                self._summary.merge(other)
-            self.done = self.done.then(size)
-            self._note(final=False)
-
-    def _note(self, final: bool) -> None:
-        if self._checkpoint and self.done.partitions:
-            self._checkpoint.note(self._label, self.done, self._summary, final)
+                total.merge(summaries.pop(0))
+        done = Done(done.partitions + 1, done.size + size)
+        if checkpoint and total is not None:
+            checkpoint.note(total, done)

@@ -8,15 +8,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from streamreg.engine.base import Engine, Finished, Result, Work
 from streamreg.engine.progress import Progress
 from streamreg.sources import ArrowBatch, Partition
 
-Result = TypeVar("Result")
-Work = Callable[[Iterator[ArrowBatch]], Iterable[Result]]
-"""Turns the batches of one partition into results."""
 _Results = queue.Queue[Any]
 
 _BACKLOG = 16  # results that a partition may have ready before its turn
@@ -37,19 +35,26 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_order(
-    work: Work[Result], partitions: Iterator[Partition], threads: int, progress: Progress
-) -> Generator[Result, None, None]:
-    """The results of each partition in turn. Closing the generator stops the workers."""
-    first = list(islice(partitions, threads))
-    spare_cores = len(first) < threads
-    partitions = chain(_draining(first), partitions)
-    if len(first) > 1:
-        yield from _Pool(work, threads, spare_cores, progress).run(partitions)
-        return
-    for partition in partitions:
-        yield from work(_counted(partition.batches(spare_cores), progress, progress.advance))
-        progress.advance(partition.size)
+class Threads(Engine):
+    @staticmethod
+    def accepts(executor: Any) -> bool:
+        return executor is None
+
+    def tasks(self, partition: Partition) -> Iterable[Partition]:
+        return partition.shares()
+
+    def run(
+        self, work: Work[Result], tasks: Iterator[Partition], progress: Progress
+    ) -> Generator[Result | Finished, None, None]:
+        threads = int(self.threads or usable_cores())
+        first = list(islice(tasks, threads))
+        spare_cores, tasks = len(first) < threads, chain(_draining(first), tasks)
+        if len(first) > 1:
+            yield from _Pool(work, threads, spare_cores, progress).run(tasks)
+            return
+        for task in tasks:
+            yield from work(_counted(task.batches(spare_cores), progress, progress.advance))
+            yield Finished(task.size)
 
 
 def _draining(items: list[Partition]) -> Iterator[Partition]:
@@ -124,7 +129,7 @@ class _Pool:
             yield result
         if result.error is not None:
             raise result.error
-        self._progress.advance(size)
+        yield Finished(size)
 
     def _produce(self, partition: Partition, results: _Results) -> None:
         batches = partition.batches

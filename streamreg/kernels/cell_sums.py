@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.accumulate import Sums
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
@@ -20,6 +22,9 @@ class Sparse(NamedTuple):
     """Each is dense column VALUE, at PLACE among the slots of the row's cell of GROUPING."""
     first_slots: Integers
     """By grouping and cell."""
+
+
+NO_CATEGORIES = Sparse(np.empty((0, 3), np.int64), np.empty((0, 1), np.int64))
 
 
 @inline

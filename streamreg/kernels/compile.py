@@ -21,6 +21,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Codes = NDArray[np.int32]
 Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -6,8 +6,8 @@ text and for combinations.
 
 import numpy as np
 
-from streamreg.kernels.compile import Codes, Integers, Mask, inline, kernel
-from streamreg.kernels.pointers import LOOK_AHEAD, pointer, prefetch
+from streamreg.kernels.compile import Bytes, Codes, Integers, Mask, inline, kernel
+from streamreg.kernels.pointers import LOOK_AHEAD, prefetch
 
 UNSEEN, _PENDING = -1, -2
 _GOLDEN = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio
@@ -28,9 +28,8 @@ def _absorb(keys: Integers, i: int, word: int) -> None:
 
 
 @kernel
-def hash_text(offsets_address: int, text_address: int, keys: Integers) -> None:
+def hash_text(offsets: Integers, text: Bytes, keys: Integers) -> None:
     """Keys for an Arrow array of large strings."""
-    offsets, text = pointer(offsets_address, np.int64), pointer(text_address, np.uint8)
     for i in range(len(keys)):
         keys[i, 0] = keys[i, 1] = _mix(offsets[i + 1] - offsets[i] + _GOLDEN)
         for start in range(offsets[i], offsets[i + 1], 8):
@@ -82,18 +81,15 @@ def look_up(
 
 
 @kernel
-def recall(
-    address: int, wide: bool, keep: Mask, memo: Codes, codes: Codes, missed: Integers
-) -> int:
-    """codes[r] = memo[index of row r], for int32 or `wide` int64 indices; 0 if r is left out.
+def recall(indices: Integers, keep: Mask, memo: Codes, codes: Codes, missed: Integers) -> int:
+    """codes[r] = memo[indices[r]], or 0 if row r is left out.
 
     Returns how many rows it noted in `missed`: the first with each index that is UNSEEN in the
     memo, and all whose index is outside it.
     """
-    narrow_indices, wide_indices = pointer(address, np.int32), pointer(address, np.int64)
     count = 0
     for r in range(len(keep)):
-        index = wide_indices[r] if wide else narrow_indices[r]
+        index = indices[r]
         inside = 0 <= index < len(memo)
         code = memo[index] if inside else UNSEEN
         code = code if keep[r] else 0

@@ -12,27 +12,31 @@ from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, brief_kernel, helper, inline
 from streamreg.kernels.pointers import Pointer, pointer, prefetch
 
-CHILD, KIND, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
+CHILD, FORMAT, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
 FIELDS = 7
 _PREFETCH_BYTES = 16 << 10  # of a small matrix, which arrive while Python makes the next call
 
-# Kinds up to BOOLEAN fit a float64 exactly. The rest need a low part.
+# Formats up to BOOLEAN fit a float64 exactly. The rest need a low part.
 FLOAT64, FLOAT32, INT32, BOOLEAN, INT64, INT128 = range(6)
 
 # The 64-bit words of an ArrowArray, from the Arrow C data interface.
-_NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
+_NULL_COUNT, _OFFSET, _CHILD_COUNT, _BUFFERS, _CHILDREN = 1, 2, 4, 5, 6
 
 
 @brief_kernel
-def locate_arrow(batch_address: int, columns: Integers) -> None:
-    """Fill in where each column is in a record batch exported as an ArrowArray."""
-    children = pointer(pointer(batch_address, np.int64)[_CHILDREN], np.int64)
+def locate_arrow(batch_address: int, columns: Integers) -> bool:
+    """Fill in where each column is in a record batch exported as an ArrowArray, if it has all."""
+    batch = pointer(batch_address, np.int64)
+    children = pointer(batch[_CHILDREN], np.int64)
     for i in range(len(columns)):
+        if not 0 <= columns[i, CHILD] < batch[_CHILD_COUNT]:
+            return False
         array = pointer(children[columns[i, CHILD]], np.int64)
         buffers = pointer(array[_BUFFERS], np.int64)
         columns[i, ADDRESS] = buffers[1]
         columns[i, VALIDITY] = buffers[0] if array[_NULL_COUNT] else 0
         columns[i, OFFSET] = array[_OFFSET]
+    return True
 
 
 @brief_kernel
@@ -40,9 +44,9 @@ def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> 
     """Fill in where columns x[:, places[i]] are, with -1 for y. False if that cannot be."""
     for i in range(len(columns)):
         from_y = places[i] < 0
-        if places[i] >= x.shape[1]:
+        if places[i] >= x.shape[1] or (from_y and len(y) != len(x)):
             return False
-        columns[i, KIND], columns[i, DIVISOR] = FLOAT64, 1
+        columns[i, FORMAT], columns[i, DIVISOR] = FLOAT64, 1
         columns[i, VALIDITY] = columns[i, OFFSET] = 0
         columns[i, STRIDE] = (y.strides[0] if from_y else x.strides[0]) // 8
         start = np.int64(y.ctypes.data if from_y else x.ctypes.data)
@@ -74,18 +78,18 @@ def clear_nulls(column: Integers, start: int, count: int, marks: Floats) -> None
 
 @inline
 def is_plain(column: Integers) -> Any:
-    return column[KIND] == FLOAT64 and column[STRIDE] == 1
+    return column[FORMAT] == FLOAT64 and column[STRIDE] == 1
 
 
 @inline
 def has_low_part(column: Integers) -> Any:
-    return column[KIND] > BOOLEAN
+    return column[FORMAT] > BOOLEAN
 
 
 @inline
 def address_of(column: Integers, row: int) -> Any:
     """About where a row is."""
-    width = 4 if column[KIND] == FLOAT32 or column[KIND] == INT32 else 8
+    width = 4 if column[FORMAT] == FLOAT32 or column[FORMAT] == INT32 else 8
     return column[ADDRESS] + width * (column[OFFSET] + row) * column[STRIDE]
 
 
@@ -103,23 +107,23 @@ def _split(word: int) -> dd.Pair:
 @helper
 def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointer) -> None:
     """Copy rows into `high`, and into `low` if the column has a low part."""
-    kind, address, first = column[KIND], column[ADDRESS], column[OFFSET] + start
-    if kind == FLOAT64:
+    form, address, first = column[FORMAT], column[ADDRESS], column[OFFSET] + start
+    if form == FLOAT64:
         doubles, stride = pointer(address, np.float64), column[STRIDE]
         for r in range(count):
             high[r] = doubles[(first + r) * stride]
-    elif kind == FLOAT32:
+    elif form == FLOAT32:
         singles = pointer(address, np.float32)
         for r in range(count):
             high[r] = singles[first + r]
-    elif kind == INT32:
+    elif form == INT32:
         integers = pointer(address, np.int32)
         for r in range(count):
             high[r] = integers[first + r]
-    elif kind == BOOLEAN:
+    elif form == BOOLEAN:
         for r in range(count):
             high[r] = _bit(address, first + r)
-    elif kind == INT64:
+    elif form == INT64:
         words = pointer(address, np.int64)
         for r in range(count):
             high[r], low[r] = _split(words[first + r])

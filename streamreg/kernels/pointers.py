@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streamreg.kernels.compile import Floats, inline
@@ -15,6 +14,11 @@ LOOK_AHEAD = 24
 
 Pointer = Any
 """For annotations: a pointer, or where only indexing is needed, a one-dimensional array."""
+
+
+def declared(builder: Any, name: str, signature: Any) -> Any:
+    """One of LLVM's own functions."""
+    return builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -50,9 +54,9 @@ def prefetch(_: Any, address: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         convert = builder.bitcast if is_pointer else builder.inttoptr
-        target, word = convert(values[0], cgutils.voidptr_t), ir.IntType(32)
+        target, word = convert(values[0], ir.IntType(8).as_pointer()), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [target.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = declared(builder, "llvm.prefetch.p0", kind)
         builder.call(function, [target, word(0), word(2), word(1)])
 
     return types.void(address if is_pointer else types.int64), lower

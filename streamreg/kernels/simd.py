@@ -8,15 +8,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic, models, overload, register_model
 
 from streamreg.kernels.compile import helper, inline
+from streamreg.kernels.pointers import declared
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten() if config.ENABLE_AVX else ""
 HAS_AVX512 = "+avx512f" in _FEATURES
 LANES = 8 if HAS_AVX512 else 4
 
@@ -68,7 +69,7 @@ def _llvm(name: str) -> Callable[..., Any]:
         kind = values[0].type
         suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
         signature = ir.FunctionType(kind, [kind] * len(values))
-        function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}")
+        function = declared(builder, f"{name}.{suffix}", signature)
         return builder.call(function, values)
 
     return emit
@@ -148,7 +149,12 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lane
         element = builder.gep(array, index)
     else:
         view = context.make_array(kind)(context, builder, array)
-        element = cgutils.get_item_pointer(context, builder, kind, view, index)
+        element = view.data
+        if len(index) > 1:  # The last axis of any array here is contiguous.
+            row = builder.mul(index[0], builder.extract_value(view.strides, 0))
+            start = builder.bitcast(element, ir.IntType(8).as_pointer())
+            element = builder.bitcast(builder.gep(start, [row]), element.type)
+        element = builder.gep(element, index[-1:])
     return builder.bitcast(element, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.covariance import Vcov, covariance_of
-from streamreg.design.design import Encoder
-from streamreg.design.layout import layout_of
+from streamreg.design.design import design_of
 from streamreg.design.spec import RowRules, Spec
 from streamreg.engine.runner import Runner
 from streamreg.errors import ModelError, printable
@@ -51,10 +50,10 @@ def ols_by(
     runner, source = Runner(threads, executor, progress), open_source(data)
     spec = Spec.bind(parsed, rules, source)
     _refuse_categories(f for f in spec.model.factors if f in spec.categorical)
-    sums = runner.fold(GroupMoments(Encoder(layout_of(spec))), source, spec.request, "Fitting")
+    sums = runner.fold(GroupMoments(design_of(spec)), source)
     counts, files = sums.pooled.counts, source.paths()
-    totals = sums.groups.count, counts.nobs, counts.dropped
-    table = tidy_by_group(sums, Runner(threads).workers)  # here, whatever the executor
+    totals = sums.levels.count, counts.nobs, counts.dropped
+    table = tidy_by_group(sums, runner.local_threads)
     return GroupFits(str(spec.model), list(rules.ids), *totals, table, files)
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.design import Encoder
-from streamreg.design.layout import layout_of
+from streamreg.design.design import design_of
 from streamreg.design.spec import RowRules, Spec
 from streamreg.engine.runner import Runner
 from streamreg.errors import DataError, ModelError
@@ -19,7 +18,6 @@ from streamreg.kernels.compile import Floats
 from streamreg.models.finding_constants import with_constants
 from streamreg.models.penalized import PenalizedFit, PenaltyPath, elastic_net_path
 from streamreg.moments.folds import MAX_FOLDS, Folds
-from streamreg.moments.geometry import Geometry
 from streamreg.moments.moments import Moments
 from streamreg.solve.penalties import (
     Alphas,
@@ -28,10 +26,9 @@ from streamreg.solve.penalties import (
     checked_ratio,
     require_penalizable,
 )
-from streamreg.solve.solution import Problem
+from streamreg.solve.problem import Problem
 from streamreg.sources import open_source
 from streamreg.sources.arrays import table_of
-from streamreg.state.state import State
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,11 +92,11 @@ def cross_validate(
     rules = replace(RowRules.parse(weights, freq_weights, where), ids=ids)
     runner, source = Runner(threads, executor, progress), open_source(data)
     spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
-    sums = runner.fold(Folds(Encoder(layout_of(spec)), rule), source, spec.request, "Fitting")
+    sums = runner.fold(Folds(design_of(spec), rule), source)
 
     whole = sums.pooled(range(len(sums.parts)))
     whole.counts += sums.left_out
-    path = elastic_net_path(State(parsed, rules, whole), wanted, l1_ratio, standardize)
+    path = elastic_net_path(Problem.of(whole), wanted, l1_ratio, standardize)
     labels = _labels(sums)
     order = sorted(range(len(labels)), key=labels.__getitem__)
     errors = [_held_out(sums, fold, whole, path.alphas, l1_ratio, standardize) for fold in order]
@@ -121,7 +118,7 @@ def _labels(sums: Folds) -> list[Any]:
         raise DataError(f"Cross-validation needs two folds, and {sums.rule!r} has one value.")
     if empty := sum(not part.counts.rows for part in sums.parts):
         raise DataError(f"Of {len(sums.parts)} folds, {empty} got no usable rows. Ask for fewer.")
-    return sums.groups.values[0].to_pylist() if sums.groups else list(range(len(sums.parts)))
+    return sums.levels.values[0].to_pylist() if sums.levels else list(range(len(sums.parts)))
 
 
 def _held_out(
@@ -130,10 +127,9 @@ def _held_out(
     """By alpha, the fold's mean squared error. Every fit has the columns of the whole data."""
     others = (other for other in range(len(sums.parts)) if other != fold)
     training, held = sums.pooled(others, whole.slots), sums.pooled([fold], whole.slots)
-    problem = Problem(whole.layout.spec.model, training)
-    penalized = PenalizedProblem(problem, problem.solve(), standardize)
+    penalized = PenalizedProblem(Problem.of(training), standardize)
     residuals = penalized.residuals(penalized.elastic_net(alphas, l1_ratio))
     held.products.move(training.origin)
-    geometry = Geometry.of(held.symmetric())
+    geometry = held.products.geometry()
     squares = [geometry.gram(each, each)[0, 0] for each in np.split(residuals, len(alphas), axis=1)]
-    return np.maximum(squares, 0.0) / held.matrix[0, 0, 0]  # type: ignore[no-any-return]
+    return np.maximum(squares, 0.0) / held.products.weight

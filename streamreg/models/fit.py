@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from streamreg.covariance import Vcov, covariance_of
 from streamreg.covariance.scores import MissingIds, estimate
-from streamreg.effects.absorbed import estimated_effects
-from streamreg.effects.gathering import pose
+from streamreg.design.design import design_of
+from streamreg.effects import sum_rows
+from streamreg.engine.base import AnyPass
 from streamreg.engine.runner import Runner
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats
-from streamreg.results import anova, association, hypotheses, instrument_tests, row_results
-from streamreg.results.estimates import Coefficient, Estimates
+from streamreg.results import anova, association, hypotheses, row_results
+from streamreg.results.estimates import Estimates
 from streamreg.results.formatting import json_rows, strict
 from streamreg.results.hypotheses import TestResult
-from streamreg.results.rows import Rows, kept_schema
+from streamreg.results.instrument_tests import auxiliary_regressions
+from streamreg.results.rows import Rows, column_names
 from streamreg.results.summary import Summary, summarize
+from streamreg.solve.problem import Problem
 from streamreg.solve.refusals import require_plain
-from streamreg.solve.solution import Problem
+from streamreg.solve.solution import Solution
 from streamreg.sources import Source, open_source
-from streamreg.sources.arrays import table_of
 from streamreg.sources.streams import already_read
 
 if TYPE_CHECKING:
@@ -47,12 +48,8 @@ class Fit(Estimates):
     methods that take `data` make another pass; by default, over the data that was fitted.
     """
 
-    _source: Source | None
-    _runner: Runner
-
-    @classmethod
-    def of(cls, problem: Problem, source: Source | None, runner: Runner) -> Fit:
-        return cls(problem.solve(), (), source, runner)
+    source: Source | None = None
+    runner: Runner = field(default_factory=Runner)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Text that also shows as a table in a notebook."""
@@ -64,11 +61,6 @@ class Fit(Estimates):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def tidy(self) -> pa.Table:
-        """A row for each term: its estimate, standard error, test and 95% interval."""
-        numbers = dict(zip(Coefficient._fields[1:], self._table.T, strict=True))
-        return table_of(term=self.names, **numbers)
-
     def to_dict(self) -> dict[str, Any]:
         """Everything in the summary, with None for numbers that JSON cannot hold."""
 
@@ -78,24 +70,24 @@ class Fit(Estimates):
         if self._problem.model.instruments:
             scalars["instrument_tests"] = [
                 {key: strict(value) for key, value in vars(test).items()}
-                for test in self._instrument_tests
+                for test in self.instrument_tests
             ]
         return {**scalars, "coefficients": json_rows(self.tidy())}
 
     def t_test(self, term: str, value: float = 0, alternative: str = "two-sided") -> TestResult:
         """Whether a coefficient differs from `value`, or is "less" or "greater"."""
-        return hypotheses.t_test(self, term, value, alternative)
+        return hypotheses.t_test(self.solution, self.sandwich, term, value, alternative)
 
     def wald(self, equations: str) -> TestResult:
         """The F-test of linear hypotheses, such as "x1 = x2, x3 = 0"."""
-        return hypotheses.wald(self, equations)
+        return hypotheses.wald(self.solution, self.sandwich, equations)
 
     def anova(self, *others: Fit, type: int | str = 1) -> pa.Table:
         """Sums of squares by term, of type 1 (sequential) or 2; or between this and nested fits."""
         return (
             anova.between([self, *others])
             if others
-            else anova.by_term(self._solution, self._sandwich, type)
+            else anova.by_term(self.solution, self.sandwich, type)
         )
 
     def vif(self) -> pa.Table:
@@ -116,13 +108,12 @@ class Fit(Estimates):
         """By effect, a table of its levels and the `effect` of each."""
         if (absorbed := self._problem.absorbed) is None:
             raise ModelError(f"{self.formula} has no fixed effects, as 'y ~ x | firm' has.")
-        return estimated_effects(self._problem.moments, absorbed, self._solution.residual)
+        return absorbed.tables(self._problem.moments.slots, self.solution.residual)
 
     @property
     def first_stage(self) -> dict[str, TestResult]:
         """By endogenous term, the F-test that the excluded instruments do not move it."""
-        tests = self._instrument_tests
-        return dict(zip(self._endogenous, tests, strict=False))
+        return dict(zip(self._endogenous, self.instrument_tests, strict=False))
 
     @property
     def sargan(self) -> TestResult | None:
@@ -130,31 +121,20 @@ class Fit(Estimates):
 
         With robust errors it is Hansen's J.
         """
-        return next(iter(self._instrument_tests[len(self._endogenous) + 1 :]), None)
+        return next(iter(self.instrument_tests[len(self._endogenous) + 1 :]), None)
 
     @property
     def wu_hausman(self) -> TestResult:
         """The test that the endogenous terms needed no instruments."""
-        return self._instrument_tests[len(self._endogenous)]
+        return self.instrument_tests[len(self._endogenous)]
 
     @property
     def _endogenous(self) -> list[str]:
-        model, columns = self._problem.model, self._solution.columns
-        return [
-            n for n, t in zip(columns.names, columns.terms, strict=True) if t in model.endogenous
-        ]
-
-    @cached_property
-    def _instrument_tests(self) -> list[TestResult]:
-        if not self._problem.model.instruments:
+        model, columns = self._problem.model, self.solution.columns
+        if not model.instruments:
             raise ModelError(f"{self.formula} has no instruments, as 'y ~ x | price ~ cost' has.")
-        names = [*(f"First-stage F of {name}" for name in self._endogenous), "Wu-Hausman"]
-        tests = []
-        for index, each in enumerate(instrument_tests.auxiliary_regressions(self._solution)):
-            sandwich = self._sandwich_of(each.solution, 1 + index)
-            is_f = index < len(names)
-            tests.append(each.f_test(names[index], sandwich) if is_f else each.j_test(sandwich))
-        return tests
+        pairs = zip(columns.names, columns.terms, strict=True)
+        return [name for name, term in pairs if term in model.endogenous]
 
     def residuals(
         self, data: Any = None, columns: Iterable[str] | None = None, keep: Iterable[str] = ()
@@ -164,11 +144,11 @@ class Fit(Estimates):
         `columns` chooses among those and `leverage`, `studentized`, `studentized_external`,
         `cooks_distance` and `dffits`.
         """
-        source = self._open(data)
-        chosen = [columns] if isinstance(columns, str) else columns
-        names = row_results.DEFAULT_RESIDUALS if chosen is None else tuple(dict.fromkeys(chosen))
-        kept, offered = self._kept(source, keep), row_results.RESIDUALS
-        return Rows(self, source, self._runner, offered, names, kept, _claims_fitted=data is None)
+        names = (
+            row_results.DEFAULT_RESIDUALS if columns is None else column_names(columns, "columns")
+        )
+        given = self.solution, self._open(data), self.runner, row_results.RESIDUALS, names, keep
+        return Rows(*given, has_response=True, claims_fitted=data is None)
 
     def predict(
         self,
@@ -188,55 +168,54 @@ class Fit(Estimates):
                 raise ModelError("Intervals are not available for a model with fixed effects.")
             results |= row_results.interval_bounds(self, interval, level)
         if flag_extrapolation:
-            results["extrapolated"] = row_results.Extrapolation(self)
-        source = self._open(data)
-        kept = self._kept(source, keep)
-        return Rows(self, source, self._runner, results, tuple(results), kept, _predicting=True)
+            results["extrapolated"] = row_results.Extrapolation(self._problem)
+        return Rows(self.solution, self._open(data), self.runner, results, keep=keep)
 
     def diagnose(self, data: Any = None) -> Diagnostics:
         """Check the model's assumptions and find influential rows, in one pass."""
         from streamreg.diagnostics.diagnosis import diagnose
 
         require_plain(self._problem.model, "diagnose")
-        return diagnose(self, self._open(data), self._runner)
+        return diagnose(self, self._open(data), self.runner)
 
     def with_vcov(self, vcov: Vcov, data: Any = None) -> Fit:
         """The same fit with other standard errors.
 
         If some rows have no cluster id or time, the model is fitted again without them.
         """
-        covariance, spec = covariance_of(vcov), self._solution.layout.spec
+        covariance, spec = covariance_of(vcov), self.solution.design.spec
         if not covariance.reads_rows or self.df_resid <= 0:
-            return replace(self, _robust=())
+            return replace(self, robust=())
         covariance.require_supported(self._problem.model, spec.rules)
         source = self._open(data)
-        others = [each.solution for each in instrument_tests.auxiliary_regressions(self._solution)]
+        others = [each.solution for each in auxiliary_regressions(self.solution)]
         if any(each.df_resid <= 0 for each in others):
             raise ModelError("Robust errors need more rows than there are terms and instruments.")
         try:
-            robust = estimate(covariance, [self._solution, *others], source, self._runner)
+            robust = estimate(covariance, [self.solution, *others], source, self.runner)
         except MissingIds:
-            problem = pose(spec.requiring(covariance.ids), source, self._runner)
-            problem = replace(problem, model=self._problem.model)
-            return Fit.of(problem, source, self._runner).with_vcov(covariance)
-        return replace(self, _robust=robust, _source=self._source or source)
+            summed = sum_rows(design_of(spec.requiring(covariance.ids)), source, self.runner)
+            solution = Solution.of(Problem(self._problem.model, *summed))
+            return Fit(solution, (), source, self.runner).with_vcov(covariance)
+        return replace(self, robust=robust, source=self.source or source)
+
+    def fold(self, template: AnyPass, data: Any = None) -> AnyPass:
+        """Run a pass of your own where the fit's passes run."""
+        return self.runner.fold(template, self._open(data))
 
     def _open(self, data: Any) -> Source:
         if data is not None:
             return open_source(data)
-        if self._source is None:
+        if self.source is None:
             raise DataError(
                 "This needs another pass, and a fit from a state or a pickle does not have its "
                 "rows. Pass the data again (data=...)."
             )
-        if not self._source.repeatable:
+        if not self.source.repeatable:
             raise already_read()
-        return self._source
-
-    def _kept(self, source: Source, keep: Iterable[str]) -> pa.Schema:
-        return kept_schema(source, keep, self._problem.moments.layout.spec.request.columns)
+        return self.source
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle takes along the names of local files, but never rows or a store's keys.
-        source = self._source if self._source and self._source.pickles == "paths" else None
-        return Fit, (self._solution, self._robust, source, self._runner)
+        source = self.source if self.source and self.source.pickles == "paths" else None
+        return Fit, (self.solution, self.robust, source, self.runner)

@@ -4,14 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 from streamreg.covariance import Vcov, covariance_of
+from streamreg.design.design import design_of
 from streamreg.design.spec import RowRules, Spec
-from streamreg.effects.gathering import pose
+from streamreg.effects import sum_rows
 from streamreg.engine.checkpoint import Checkpoint
 from streamreg.engine.runner import Runner
 from streamreg.formula import parse
 from streamreg.models.finding_constants import with_constants
 from streamreg.models.fit import Fit
+from streamreg.solve.problem import Problem
 from streamreg.solve.refusals import require_one_pass
+from streamreg.solve.solution import Solution
 from streamreg.sources import open_source
 from streamreg.sources.streams import already_read
 from streamreg.storage.atomic import PathLike
@@ -35,7 +38,8 @@ def ols(
     Args:
         formula: Such as "fare ~ dist + mins + C(zone)".
         data: A file, folder, glob, URI or list of them; an Arrow, pandas, Polars, DuckDB or Dask
-            table; a dict of arrays; a tuple (X, y); or an iterable of in-memory batches.
+            table; a dict of arrays; a tuple (X, y); an iterable of in-memory batches; a database
+            cursor; or a function that returns any of these, and is called once for each pass.
         weights: A column of precision weights, as in R's `lm`.
         freq_weights: A column that says how many times each row occurs.
         vcov: "classical", "HC0" to "HC3", a `Cluster` or a `NeweyWest`. All but the first take a
@@ -59,7 +63,8 @@ def ols(
     job = [spec.to_dict(), repr(covariance), executor is None] if checkpoint is not None else None
     saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
     resumable = replace(runner, checkpoint=saved)
-    fit = Fit.of(pose(spec, source, resumable), source, resumable).with_vcov(covariance)
+    problem = Problem(spec.model, *sum_rows(design_of(spec), source, resumable))
+    fit = Fit(Solution.of(problem), (), source, resumable).with_vcov(covariance)
     if saved:
         saved.remove()
-    return replace(fit, _runner=runner)
+    return replace(fit, runner=runner)

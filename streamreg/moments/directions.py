@@ -23,7 +23,7 @@ from streamreg.design.layout import (
     sorted_factors,
     too_many_columns,
 )
-from streamreg.errors import DataError, ModelError
+from streamreg.errors import DataError, ModelError, unknown_name
 from streamreg.formula import CodedTerm, Factor, Model, Powers, Term, coded_terms
 from streamreg.kernels.compile import Floats
 from streamreg.kernels.workspace import padded
@@ -59,6 +59,15 @@ class Columns:
             self.references + other.references,
         )
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def index(self, name: str) -> int:
+        if not isinstance(name, str) or name not in self.places:
+            raise unknown_name("term", name, self.names)
+        return self.places[name]
+
     def take(self, indices: Sequence[int]) -> Columns:
         chosen = list(indices)
         return Columns(
@@ -91,8 +100,8 @@ class ColumnFinder:
 
     def __init__(self, moments: Moments, used: Floats | None = None) -> None:
         """`used` has the sums of products of the rows that are fitted, if not all are."""
-        self._moments, self._layout = moments, moments.layout
-        self._categorical = self._layout.spec.categorical
+        self._moments, self._design = moments, moments.design
+        self._categorical = self._design.spec.categorical
         self._dense, self._parents = moments.slots.table.T
         self._origins = moments.origin[self._dense]
         sums = moments.matrix[0] if used is None else used
@@ -137,12 +146,21 @@ class ColumnFinder:
         columns = self.terms(model, model.terms)
         return self.constant() + columns if model.intercept and not model.effects else columns
 
-    def design(self, model: Model) -> Columns:
+    def solvable(self, model: Model) -> Columns:
         """The regressors of a model that is to be solved."""
         columns = self.regressors(model)
         if not len(columns) and not model.effects:
             raise ModelError(f"The model {model} has no terms and no intercept.")
         return columns
+
+    def parts(self, model: Model) -> tuple[Columns, Columns, Columns, Columns]:
+        """The exogenous columns, the endogenous ones, the instruments and the outcome."""
+        return (
+            self.regressors(model),
+            self.terms(model, model.endogenous, after=model.terms),
+            self.terms(model, model.instruments, after=model.terms),
+            self.outcome(model),
+        )
 
     def factors(self, factors: Iterable[Factor]) -> Columns:
         return self._columns([_Column(f.name, None, [self._slot(f)]) for f in factors])
@@ -200,7 +218,7 @@ class ColumnFinder:
         self, factors: tuple[Factor, ...], dense: int, name: str
     ) -> dict[tuple[Any, ...], list[int]]:
         """From the coarsest grouping that tells these factors' levels apart."""
-        groupings = sorted(enumerate(self._layout.groupings), key=lambda each: len(each[1].factors))
+        groupings = sorted(enumerate(self._design.groupings), key=lambda each: len(each[1].factors))
         for index, grouping in groupings:
             if set(factors) <= set(grouping.factors) and dense in grouping.columns:
                 slots = self._moments.slots.first_slots[index] + grouping.columns.index(dense)
@@ -215,9 +233,9 @@ class ColumnFinder:
     def _cells(self) -> list[dict[Factor, list[Any]]]:
         """By grouping and factor, the level of each cell."""
         return [
-            {f: python_levels(v) for f, v in zip(grouping.factors, groups.values, strict=True)}
-            for grouping, groups in zip(
-                self._layout.groupings, self._moments.slots.groups, strict=False
+            {f: python_levels(v) for f, v in zip(grouping.factors, levels.values, strict=True)}
+            for grouping, levels in zip(
+                self._design.groupings, self._moments.slots.levels, strict=False
             )
         ]
 
@@ -233,12 +251,12 @@ class ColumnFinder:
         return self._dense_column(factor_columns(factor, False)[0][1], factor.name)
 
     def _dense_column(self, inputs: Product, name: str) -> int:
-        if inputs not in self._layout.column_of:
+        if inputs not in self._design.column_of:
             raise self._not_held(name)
-        return self._layout.column_of[inputs]
+        return self._design.column_of[inputs]
 
     def _not_held(self, name: str) -> ModelError:
-        return ModelError(f"A state of {self._layout.spec.model} does not hold the term {name}.")
+        return ModelError(f"A state of {self._design.spec.model} does not hold the term {name}.")
 
     def _require_no_underflow(self) -> None:
         moments, count = self._moments, len(self._moments.origin)
@@ -249,7 +267,7 @@ class ColumnFinder:
         lost = (squares < SMALLEST_SQUARE) & ((least != 0) | (greatest != 0))
         if lost.any():
             column = int(lost.argmax())
-            what = f"Column {self._layout.name(column)!r} is" if column else "The weights are"
+            what = f"Column {self._design.name(column)!r} is" if column else "The weights are"
             raise DataError(f"{what} so small that sums of squares underflow. Rescale the data.")
 
 
@@ -258,7 +276,7 @@ def rounding_of_dense(moments: Moments, mean_squares: Floats) -> Floats:
 
     The shares give HIDDEN and MOST_HIDDEN, as `kernels.orthogonalize` describes them.
     """
-    layout, (relative, absolute) = moments.layout, moments.rounding.copy()
+    layout, (relative, absolute) = moments.design, moments.rounding.copy()
     powers = {
         each.factor.name for each in layout.inputs if isinstance(each.factor.transform, Powers)
     }

@@ -58,7 +58,7 @@ class Geometry:
         `rounding` is as in `Columns`; None stands for exact columns.
         """
         _, count, size = columns.shape
-        if rounding is None or rounding.ndim == 1:
+        if rounding is None:
             rounding = np.zeros((count, ROUNDING_FIELDS))
         # With slots in order of first use, the work stays within a triangle.
         used = columns[0] != 0

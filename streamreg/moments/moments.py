@@ -5,24 +5,24 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
-from streamreg.design.batch import UNWEIGHTED, Batch
-from streamreg.design.design import Encoder
-from streamreg.design.layout import Layout
-from streamreg.effects.sums import EffectSums
+from streamreg.design.batch import Batch
+from streamreg.design.design import Design
+from streamreg.engine import Pass
 from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
-from streamreg.kernels.compile import Codes, Floats
+from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.row_values import expand
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.products import TooLarge
 from streamreg.moments.slots import Slots
-from streamreg.sources import ArrowBatch
+from streamreg.sources import ArrowBatch, Request
+from streamreg.storage.archive import are, checked, is_count, require
 
 
 @dataclass
@@ -44,15 +44,13 @@ class Counts:
         return whole if whole == self.observations else cast(int, self.observations)
 
     @classmethod
-    def of(cls, encoded: Batch, frequency: bool) -> Counts:
+    def of(cls, batch: Batch, frequency: bool) -> Counts:
         """Of a batch that kernels have been through."""
-        rows = int(np.count_nonzero(encoded.keep))
-        dropped = len(encoded.keep) - rows - encoded.filtered
-        counts = cls(rows, rows, dropped, encoded.outside_domain, encoded.weightless)
-        if len(encoded.weights):
-            weights = (
-                encoded.weights if rows == len(encoded.keep) else encoded.weights[encoded.keep]
-            )
+        rows = int(np.count_nonzero(batch.keep))
+        dropped = len(batch.keep) - rows - batch.filtered
+        counts = cls(rows, rows, dropped, batch.outside_domain, batch.weightless)
+        if len(batch.weights):
+            weights = batch.weights if rows == len(batch.keep) else batch.weights[batch.keep]
             if frequency:
                 counts.observations = float(weights.sum())
             else:
@@ -63,18 +61,28 @@ class Counts:
         return Counts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
-class Moments:
-    """The sums of products of a model's columns, and the sums in each level of its effects."""
+Adjust = Callable[[Batch], None]
+"""Changes a batch's weights, or the rows that it keeps, before it is summed. It must pickle."""
 
-    def __init__(self, encoder: Encoder, slots: Slots | None = None) -> None:
-        self.encoder = encoder
-        self.layout: Layout = encoder.layout
-        self.slots = slots or Slots(self.layout)
+
+class Moments(Pass):
+    """The sums of products of a design's columns."""
+
+    label, identity = "Fitting", "moments"
+
+    def __init__(
+        self, design: Design, adjust: Adjust | None = None, slots: Slots | None = None
+    ) -> None:
+        self.design, self._adjust = design, adjust
+        self.slots = slots or Slots(design)
         self.counts = Counts()
         self.products = self.slots.empty_products()
-        self.effects = [EffectSums() for _ in self.layout.effects]
-        self.rounding = np.zeros((2, len(self.layout.products)))
+        self.rounding = np.zeros((2, len(design.products)))
         """By dense column: its largest relative error, and the RMS of its absolute error."""
+
+    @property
+    def request(self) -> Request:
+        return replace(self.design.request, takes_strides=self.design.is_plain and not self._adjust)
 
     @property
     def matrix(self) -> Floats:
@@ -88,77 +96,75 @@ class Moments:
     def extent(self) -> Floats:
         return self.products.extent
 
-    def symmetric(self) -> Floats:
-        return self.products.symmetric()
+    def fresh(self) -> Self:
+        return type(self)(self.design, self._adjust)
 
-    def fresh(self) -> Moments:
-        return Moments(self.encoder)
-
-    def copy(self) -> Moments:
+    def copy(self) -> Self:
         result = self.disposable()
         result.slots, result.counts = self.slots.copy(), copy.copy(self.counts)
-        result.effects = [effect.copy() for effect in self.effects]
         return result
 
-    def disposable(self) -> Moments:
+    def disposable(self) -> Self:
         """A copy of as much as being merged into another would use up."""
         result = copy.copy(self)
         result.products = self.products.copy()
         return result
 
-    def update(self, batch: ArrowBatch) -> None:
-        encoded = self.encoder.encode(batch)
-        self.add(encoded, self.slots.encode(encoded))
+    def read(self, arrow: ArrowBatch) -> Batch:
+        batch = self.design.read(arrow)
+        if self._adjust:
+            self._adjust(batch)
+        return batch
 
-    def add(self, encoded: Batch, cells: Codes) -> None:
+    def update(self, arrow: ArrowBatch) -> None:
+        self.add(self.read(arrow))
+
+    def add(self, batch: Batch) -> None:
+        self.slots.encode(batch)
         self._extend()
-        view, sparse, origin = encoded.view(cells), self.slots.sparse, self.origin.copy()
         weight = self.products.weight
         try:
-            self.products.add(view, sparse)
+            self.products.add(batch.view(), self.slots.sparse)
         except TooLarge:
-            raise too_large(encoded, cells, self.slots) from None
-        counts = Counts.of(encoded, self.layout.spec.rules.frequency)
+            raise too_large(batch, self.slots) from None
+        counts = Counts.of(batch, self.design.rules.frequency)
         self.counts += counts
         if counts.rows:
-            self._pool_rounding(weight, encoded.rounding_of_kept())
-            for effect, codes in zip(self.effects, self.slots.of_effects(cells), strict=True):
-                effect.move(self.slots.table, origin, self.origin)
-                effect.add(view, sparse, self.origin, codes)
+            self._pool_rounding(weight, batch.rounding_of_kept())
 
-    def merge(self, later: Moments) -> None:
-        """Add `later`, which this uses up."""
-        self.absorb(later)
+    def merge(self, later: Self) -> None:
+        self._merge(later, self.slots.merge(later.slots)[0])
 
-    def absorb(self, later: Moments) -> list[Codes]:
-        """Merge, and return for each fixed effect the code here of each of `later`'s levels."""
-        places, codes = self.slots.absorb(later.slots)
+    def _merge(self, later: Self, places: Integers) -> None:
         self._extend()
-        own_origin, later_origin = self.origin.copy(), later.origin.copy()
         weight = self.products.weight
         self.products.merge(later.products, places)
-        for own, theirs, levels in zip(
-            self.effects, later.effects, self.slots.of_effects(codes), strict=True
-        ):
-            own.move(self.slots.table, own_origin, self.origin)
-            own.merge(theirs, later.slots.table, (self.origin, later_origin), levels, places)
         self._pool_rounding(weight, later.rounding)
         self.counts += later.counts
-        return self.slots.of_effects(codes)
 
     def know_levels_of(self, other: Moments) -> None:
         """Add the other's levels and cells, without its rows."""
-        self.slots.absorb(other.slots)
+        self.slots.merge(other.slots)
         self._extend()
 
     def discount(self, factor: float) -> None:
         """Multiply the weight of every row so far."""
-        for sums in (self.products, *self.effects):
-            sums.scale(factor)  # type: ignore[attr-defined]
-        if self.layout.spec.rules.frequency:
+        self.products.scale(factor)
+        if self.design.rules.frequency:
             self.counts.observations *= factor
         else:
             self.counts.log_weights += self.counts.rows * math.log(factor)
+
+    def require_rows(self) -> None:
+        counts, where = self.counts, self.design.rules.where
+        if counts.rows:
+            return
+        cause = f"none has {where}" if where else "the data is empty"
+        if counts.dropped:
+            lack = "a weight of zero or " * bool(counts.weightless) + "a missing value"
+            columns = ", ".join(list(self.design.request.columns)[:20])
+            cause = f"all {counts.dropped:,} have {lack} in one of {columns}"
+        raise DataError(f"No usable rows: {cause}.")
 
     def _pool_rounding(self, weight: float, later: Floats) -> None:
         """Take in the rounding of the rows that were added to the first `weight`."""
@@ -170,52 +176,49 @@ class Moments:
 
     def _extend(self) -> None:
         self.products.extend(self.slots.table)
-        for effect, groups in zip(
-            self.effects, self.slots.of_effects(self.slots.groups), strict=True
-        ):
-            effect.extend(groups.count, len(self.slots))
 
     def snapshot(self) -> dict[str, Any]:
-        return {
-            "slots": self.slots.snapshot(),
-            "counts": dict(vars(self.counts)),
-            **self.products.snapshot(),
-            "rounding": self.rounding,
-            "effects": [effect.snapshot() for effect in self.effects],
-        }
+        parts = {"slots": self.slots.snapshot(), "counts": dict(vars(self.counts))}
+        return {**parts, **self.products.snapshot(), "rounding": self.rounding, "effects": []}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
+        self.counts = counts = Counts(**{name: saved["counts"][name] for name in vars(self.counts)})
+        figures = list(vars(counts).values())
+        require(are(int | float, figures) and max(map(abs, figures)) < 2.0**1000, "its counts")
+        require(is_count(counts.rows) and is_count(counts.dropped), "its counts")
+        is_counted = self.design.rules.frequency and counts.observations >= 0
+        require(is_counted or counts.observations == counts.rows, "its counts")
         self.slots.restore(saved["slots"])
+        sizes = (levels.count for levels in self.slots.levels)
+        require(not counts.rows or all(0 < size <= counts.rows for size in sizes), "its levels")
         self._extend()
         self.products.restore(saved)
-        for effect, each in zip(self.effects, saved["effects"], strict=True):
-            effect.restore(each)
-        self.counts, self.rounding = Counts(**saved["counts"]), saved["rounding"]
+        self.rounding = checked(saved["rounding"], self.rounding.shape, "rounding")
 
 
-def too_large(encoded: Batch, cells: Codes, slots: Slots) -> DataError:
+def too_large(batch: Batch, slots: Slots) -> DataError:
     """The error for a batch with an infinity, or with values whose squares could overflow."""
-    layout, columns = slots.layout, len(encoded.products)
-    values = np.empty((columns, len(encoded.keep)))
-    view, tile = encoded.view(cells, UNWEIGHTED), workspace.tile(columns)
+    design, columns = slots.design, len(batch.products)
+    values = np.empty((columns, len(batch.keep)))
+    view, tile = batch.view(weighted=False), workspace.tile(columns)
     expand(view, slots.sparse, np.zeros(columns), tile, values)
     beyond = ~(np.abs(values) <= dense.LARGEST)
     if not beyond.any():
-        file = encoded.start.file_of(int(np.where(encoded.keep, encoded.weights, 0).argmax()))
+        file = batch.start.file_of(int(np.where(batch.keep, batch.weights, 0).argmax()))
         return DataError(
             f"The weights in {file or 'the data'} are so large that sums of "
             "squares would overflow. Rescale them."
         )
     row = int(beyond.any(axis=0).argmax())
     # Of the columns that are too large, the one with the fewest factors is the cause.
-    column = min(np.flatnonzero(beyond[:, row]).tolist(), key=lambda j: len(layout.products[j]))
-    value, place = values[column, row], encoded.start.describe(row)
+    column = min(np.flatnonzero(beyond[:, row]).tolist(), key=lambda j: len(design.products[j]))
+    value, place = values[column, row], batch.start.describe(row)
     if np.isfinite(value):
         return DataError(
-            f"Column {layout.name(column)!r} is {value:.3g} in {place}. Beyond "
+            f"Column {design.name(column)!r} is {value:.3g} in {place}. Beyond "
             f"{dense.LARGEST:g} sums of squares can overflow, so rescale it."
         )
     return DataError(
-        f"Column {layout.name(column)!r} is infinite in {place}. "
+        f"Column {design.name(column)!r} is infinite in {place}. "
         "Correct the value, or leave such rows out with where=."
     )

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.design.batch import NO_CATEGORIES
 from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
-from streamreg.kernels.cell_sums import Sparse, accumulate_cells
+from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse, accumulate_cells
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.origins import merge_sums, move_sums, scale_sums
 from streamreg.kernels.refinement import REFINEMENT_VECTORS, add_refined
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile
 from streamreg.kernels.workspace import aligned_zeros, padded, workspace
+from streamreg.moments.geometry import Geometry
+from streamreg.storage.archive import checked, require
 
 _GROWTH = 8  # of the weight between looks at the origin; it costs at most that factor in error
 
@@ -33,14 +34,16 @@ def dense_slots(columns: int) -> Integers:
 
 
 class Products:
-    def __init__(self, slots: Integers, columns: int, response: int) -> None:
+    def __init__(
+        self, slots: Integers, columns: int, response: int, expect_ill: bool = False
+    ) -> None:
         """Of the `slots`, the first `columns` are dense, and `response` is one of those."""
         self.slots = slots
         self.matrix = aligned_zeros(2, padded(len(slots)), padded(len(slots)))
         """Only the lower triangle of the first len(slots) rows has meaning."""
         self.origin = np.zeros(columns)
         self.extent = np.array([[np.inf], [-np.inf]]).repeat(columns, axis=1)
-        self._response, self._expect_ill, self._centred_weight = response, False, 0.0
+        self._response, self._expect_ill, self._centred_weight = response, expect_ill, 0.0
 
     def copy(self) -> Products:
         result = copy.copy(self)
@@ -57,12 +60,12 @@ class Products:
         return dense.Sums(self.matrix, self.slots, self.origin, self.extent, self._response)
 
     def extend(self, slots: Integers) -> None:
-        """Make room for slots that have been appended."""
-        self.slots, room = slots, self.matrix.shape[1]
-        if len(slots) > room:
+        """Make space for slots that have been appended."""
+        self.slots, capacity = slots, self.matrix.shape[1]
+        if len(slots) > capacity:
             size = padded(len(slots) * 9 // 8)
             self.matrix, old = aligned_zeros(2, size, size), self.matrix
-            self.matrix[:, :room, :room] = old
+            self.matrix[:, :capacity, :capacity] = old
 
     def add(self, view: BatchView, sparse: Sparse) -> None:
         if len(view.cells):
@@ -91,8 +94,8 @@ class Products:
         coming = weights.sum(where=keep) if len(weights) else np.count_nonzero(keep)
         if self.matrix[0, 0, 0] + coming <= _GROWTH * self._centred_weight:
             return
-        ahead = Products(dense_slots(columns), columns, self._response)
-        ahead._expect_ill = True  # The exact path prefers an origin of zero, which is cheaper.
+        # The exact path prefers an origin of zero, which is cheaper.
+        ahead = Products(dense_slots(columns), columns, self._response, expect_ill=True)
         ahead.add(view._replace(cells=view.cells[:0]), NO_CATEGORIES)
         behind = Products(ahead.slots, columns, self._response)
         behind.matrix[:, :columns, :columns] = self.matrix[:, :columns, :columns]
@@ -125,6 +128,9 @@ class Products:
             part[:size, :size] = np.where(np.tri(size, dtype=bool), lower, lower.T)
         return result
 
+    def geometry(self) -> Geometry:
+        return Geometry.of(self.symmetric())
+
     def snapshot(self) -> dict[str, Any]:
         size = len(self.slots)
         lower = self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)]
@@ -132,5 +138,11 @@ class Products:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         size = len(self.slots)
-        self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)] = saved["sums"]
-        self.origin, self.extent = saved["origin"], saved["extent"]
+        sums = checked(saved["sums"], (2, size * (size + 1) // 2), "sums")
+        self.matrix[:, :size, :size][:, np.tri(size, dtype=bool)] = sums
+        self.origin, self.extent = (
+            checked(saved["origin"], self.origin.shape, "origin"),
+            saved["extent"],
+        )
+        checked(np.nan_to_num(self.extent), (2, len(self.origin)), "extent")
+        require(np.abs(self.origin).max() <= dense.LARGEST and self.weight >= 0, "its sums")

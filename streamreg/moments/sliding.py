@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from streamreg.kernels.compile import Floats
+from streamreg.storage.archive import checked
 
 
-class WindowSums:
+class SlidingSums:
     """Sums a function of every lags + 1 consecutive rows. Rows lie along the last axis.
 
     `summarize(rows, lags)` gives the sum over the windows that lie wholly within `rows`. The first
@@ -26,14 +27,14 @@ class WindowSums:
         self._add(rows)
         self._join(rows[..., : self._lags], self._last(rows))
 
-    def merge(self, later: WindowSums) -> None:
+    def merge(self, later: SlidingSums) -> None:
         self.total = self.total + later.total
         self._join(later.head, later.tail)
 
     def padded_total(self) -> Floats:
         """The sum over all windows that hold a row, with zeros beyond both ends."""
         zeros = np.zeros((*self.head.shape[:-1], self._lags))
-        whole = WindowSums(self._summarize, self._lags, *self.head.shape[:-1])
+        whole = SlidingSums(self._summarize, self._lags, *self.head.shape[:-1])
         whole.update(zeros)
         whole.merge(self)
         whole.update(zeros)
@@ -55,4 +56,6 @@ class WindowSums:
         return {"total": np.asarray(self.total), "head": self.head, "tail": self.tail}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self.total, self.head, self.tail = saved["total"], saved["head"], saved["tail"]
+        width, held = len(self.head), saved["head"].shape[-1]
+        self.head, self.tail = (checked(saved[end], (width, held), end) for end in ("head", "tail"))
+        self.total = checked(saved["total"], (width, width) if saved["total"].ndim else (), "total")

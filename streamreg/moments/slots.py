@@ -12,28 +12,30 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.batch import NO_CELLS, Batch
-from streamreg.design.layout import MAX_TERMS, Layout
+from streamreg.design.batch import Batch
+from streamreg.design.design import Design
+from streamreg.design.layout import MAX_TERMS, Grouping
 from streamreg.design.levels import Levels
 from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Integers
 from streamreg.moments.products import Products, dense_slots
+from streamreg.storage.archive import checked, require
 
 _Sequence = TypeVar("_Sequence")
 _MAX_SLOTS = MAX_TERMS + 250  # Reference levels have slots but are not terms.
 
 
 class Slots:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.factors = [*(grouping.factors for grouping in layout.groupings), *layout.effects]
-        self.groups = [Levels([factor.name for factor in each]) for each in self.factors]
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.factors = [*(grouping.factors for grouping in design.groupings), *design.effects]
+        self.levels = [Levels([factor.name for factor in each]) for each in self.factors]
         """The cells of each grouping, then the levels of each fixed effect."""
-        self.table = dense_slots(len(layout.products))
+        self.table = dense_slots(len(design.products))
         """By slot, its dense column and its parent, as `kernels.origins` describes."""
-        self.first_slots = [np.empty(0, np.int64) for _ in layout.groupings]
+        self.first_slots = [np.empty(0, np.int64) for _ in design.groupings]
         self.orders: dict[str, frozenset[tuple[Any, ...]]] = {}
         """By factor, the sequences of levels that ordered dictionaries have declared."""
         self.preferred: dict[str, tuple[Any, ...]] = {}
@@ -45,52 +47,49 @@ class Slots:
     def __len__(self) -> int:
         return len(self.table)
 
-    def of_effects(self, by_groups: _Sequence) -> _Sequence:
-        """Of something with an item for each of `groups`, the items of the fixed effects."""
-        return by_groups[len(self.first_slots) :]  # type: ignore[no-any-return,index]
+    def of_effects(self, by_levels: _Sequence) -> _Sequence:
+        """Of something with an item for each of `levels`, the items of the fixed effects."""
+        return by_levels[len(self.first_slots) :]  # type: ignore[no-any-return,index]
 
     def empty_products(self) -> Products:
-        response = self.layout.column_of_factor(self.layout.spec.model.response)
-        return Products(self.table, len(self.layout.products), response)
+        response = self.design.column_of_factor(self.design.model.response)
+        return Products(self.table, len(self.design.products), response)
 
     def copy(self) -> Slots:
-        return self._with_groups([groups.copy() for groups in self.groups])
+        return self._with_levels([levels.copy() for levels in self.levels])
 
     def frozen(self) -> Slots:
         """A view for one thread, to which a new level is an error."""
-        return self._with_groups([groups.frozen() for groups in self.groups])
+        return self._with_levels([levels.frozen() for levels in self.levels])
 
-    def _with_groups(self, groups: list[Levels]) -> Slots:
+    def _with_levels(self, levels: list[Levels]) -> Slots:
         result = copy.copy(self)
-        result.groups, result.first_slots = groups, list(self.first_slots)
+        result.levels, result.first_slots = levels, list(self.first_slots)
         result.orders, result.preferred = dict(self.orders), dict(self.preferred)
         return result
 
-    def encode(self, encoded: Batch) -> Codes:
-        """By grouping or fixed effect, and by row: the code of its cell."""
-        if not self.groups:
-            return NO_CELLS
-        cells = np.empty((len(self.groups), len(encoded.keep)), np.int32)
-        for index, (groups, factors) in enumerate(zip(self.groups, self.factors, strict=True)):
-            labels = [encoded.labels.get(factor.expression) for factor in factors]
+    def encode(self, batch: Batch) -> None:
+        """Give the batch its `cells`."""
+        if not self.levels:
+            return
+        cells = batch.cells = np.empty((len(self.levels), len(batch.keep)), np.int32)
+        for index, (levels, factors) in enumerate(zip(self.levels, self.factors, strict=True)):
+            labels = [batch.labels.get(factor.expression) for factor in factors]
             if index in self.idle or any(each is None for each in labels):
                 cells[index] = 0
                 continue
-            groups.encode(labels, encoded.keep, encoded.start, cells[index])
+            levels.encode(labels, batch.keep, batch.start, cells[index])
             if index < len(self.first_slots):
                 for factor, each in zip(factors, labels, strict=True):
                     self._note_order(factor, each)
         self._allocate()
-        return cells
 
-    def absorb(self, other: Slots) -> tuple[Integers, list[Codes]]:
-        """Add the other's cells. Returns the place here of each of its slots, and of its groups."""
-        codes = [
-            mine.absorb(theirs) for mine, theirs in zip(self.groups, other.groups, strict=True)
-        ]
+    def merge(self, other: Slots) -> tuple[Integers, list[Codes]]:
+        """Add the other's cells. Returns the place here of each of its slots, and of its levels."""
+        codes = [mine.merge(theirs) for mine, theirs in zip(self.levels, other.levels, strict=True)]
         self._allocate()
         places = np.arange(len(other))
-        for index, grouping in enumerate(self.layout.groupings):
+        for index, grouping in enumerate(self.design.groupings):
             within = np.arange(len(grouping.columns))
             here = self.first_slots[index][codes[index]]
             places[other.first_slots[index][:, None] + within] = here[:, None] + within
@@ -102,7 +101,7 @@ class Slots:
     def _note_order(self, factor: Factor, labels: pa.Array) -> None:
         if not pa.types.is_dictionary(labels.type):
             return
-        is_first = factor.expression.column in self.layout.spec.declaring and (
+        is_first = factor.expression.column in self.design.spec.declaring and (
             factor.name not in self.preferred
         )
         if labels.type.ordered or is_first:
@@ -117,14 +116,13 @@ class Slots:
         return self.orders.get(factor.name) or [self.preferred.get(factor.name, ())]
 
     def _allocate(self) -> None:
-        for index, grouping in enumerate(self.layout.groupings):
-            count, width = self.groups[index].count, len(grouping.columns)
+        for index, grouping in enumerate(self.design.groupings):
+            count, width = self.levels[index].count, len(grouping.columns)
             if new := count - len(self.first_slots[index]):
                 if len(self) + new * width > _MAX_SLOTS:
                     raise self._too_many_levels()
                 firsts = len(self) + width * np.arange(new)
-                added = np.column_stack([np.tile(grouping.columns, new), firsts.repeat(width)])
-                self.table = np.concatenate([self.table, added])
+                self.table = np.concatenate([self.table, _slots_of_cells(grouping, firsts)])
                 self.first_slots[index] = np.concatenate([self.first_slots[index], firsts])
                 self._tabulate()
 
@@ -133,11 +131,11 @@ class Slots:
         first_slots = np.zeros((len(self.first_slots), max(width, 1)), np.int64)
         for row, firsts in zip(first_slots, self.first_slots, strict=True):
             row[: len(firsts)] = firsts
-        self.sparse = Sparse(self.layout.entries, first_slots)
+        self.sparse = Sparse(self.design.entries, first_slots)
 
     def _too_many_levels(self) -> DataError:
-        largest = max(self.groups[: len(self.first_slots)], key=lambda groups: groups.count)
-        factors: Sequence[Factor] = self.factors[self.groups.index(largest)]
+        largest = max(self.levels[: len(self.first_slots)], key=lambda levels: levels.count)
+        factors: Sequence[Factor] = self.factors[self.levels.index(largest)]
         effect = "^".join(str(factor.expression) for factor in factors)
         return DataError(
             f"{':'.join(largest.names)} has {largest.count:,} levels or more, and a model may have "
@@ -146,7 +144,7 @@ class Slots:
 
     def snapshot(self) -> dict[str, Any]:
         return {
-            "groups": [groups.snapshot() for groups in self.groups],
+            "groups": [levels.snapshot() for levels in self.levels],
             "first_slots": self.first_slots,
             "table": self.table,
             "orders": {
@@ -157,12 +155,28 @@ class Slots:
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        for groups, each in zip(self.groups, saved["groups"], strict=True):
-            groups.restore(each)
-        self.first_slots, self.table = saved["first_slots"], saved["table"]
+        for levels, each in zip(self.levels, saved["groups"], strict=True):
+            levels.restore(each)
+        # The slots of the cells must fill the table after the dense ones, each exactly once.
+        places, expected = [np.arange(len(self))], [self.table]
+        pairs = zip(self.design.groupings, saved["first_slots"], strict=True)
+        for (grouping, firsts), levels in zip(pairs, self.levels, strict=False):
+            checked(firsts, (levels.count,), "first_slots", np.int64)
+            places.append((firsts[:, None] + np.arange(len(grouping.columns))).ravel())
+            expected.append(_slots_of_cells(grouping, firsts))
+        place = np.concatenate(places)
+        self.table = checked(saved["table"], (len(place), 2), "the table of slots", np.int64)
+        require(np.array_equal(np.sort(place), np.arange(len(place))), "its slots")
+        require(np.array_equal(self.table[place], np.concatenate(expected)), "its slots")
+        self.first_slots = saved["first_slots"]
         self.orders = {
             name: frozenset(tuple(order.to_pylist()) for order in orders)
             for name, orders in saved["orders"].items()
         }
         self.preferred = {n: tuple(o.to_pylist()) for n, o in saved.get("preferred", {}).items()}
         self._tabulate()
+
+
+def _slots_of_cells(grouping: Grouping, firsts: Integers) -> Integers:
+    columns = grouping.columns
+    return np.column_stack([np.tile(columns, len(firsts)), firsts.repeat(len(columns))])

@@ -15,7 +15,7 @@ from streamreg.kernels.compile import Floats
 from streamreg.results.distributions import f_pvalue, ratio
 from streamreg.results.estimates import Estimates
 from streamreg.solve.refusals import require_plain
-from streamreg.solve.solution import Solution
+from streamreg.solve.solution import Solution, regress
 from streamreg.sources.arrays import table_of
 
 _Axes = tuple[Floats, Floats]
@@ -51,7 +51,7 @@ def between(fits: Sequence[Estimates]) -> pa.Table:
     df = -np.diff(df_resid, prepend=math.nan)
     squares = np.maximum(-np.diff(sse, prepend=math.nan), 0)
     df_tests: Any
-    if all(fit._sandwich.meat is None for fit in fits):
+    if all(fit.sandwich.meat is None for fit in fits):
         chi2, df_tests = ratio(squares, fits[-1].sigma ** 2), fits[-1].df_resid
     else:
         chi2 = np.array([math.nan, *(_robust_chi2(*pair) for pair in pairwise(fits))])
@@ -64,11 +64,9 @@ def between(fits: Sequence[Estimates]) -> pa.Table:
 
 def _chi2(solution: Solution, sandwich: Sandwich, own: Floats, aside: Floats) -> float:
     """As in car's Anova: what the own axes add to the statistic of those set aside."""
-
-    def chi2(axes: Floats) -> float:
-        return sandwich.chi2(axes, ratio(solution.coordinates @ axes, solution.sigma))
-
-    return chi2(own) if sandwich.meat is None else chi2(np.hstack([aside, own])) - chi2(aside)
+    if sandwich.meat is None:
+        return sandwich.chi2(solution, own)
+    return sandwich.chi2(solution, np.hstack([aside, own])) - sandwich.chi2(solution, aside)
 
 
 def _sequential(solution: Solution, term: Term) -> _Axes:
@@ -88,16 +86,16 @@ def _marginal(solution: Solution, term: Term) -> _Axes:
         return axes[:, len(containing) :], axes[:, : len(containing)]
     # Without the terms that contain this one, other columns may cease to be aliased.
     others = sorted(set(range(len(terms))) - {*own, *containing})
-    outcome = problem.catalogue().outcome(problem.model)
-    smaller = problem.regress(solution.columns.take([*others, *own]), outcome)
+    outcome = problem.find.outcome(problem.model)
+    smaller = regress(problem, solution.columns.take([*others, *own]), outcome)
     axes, _ = np.linalg.qr(solution.coordinates_of(smaller), mode="complete")
     return axes[:, smaller.kept[: len(others)].sum() : smaller.rank], axes[:, smaller.rank :]
 
 
 def _robust_chi2(smaller: Estimates, larger: Estimates) -> float:
     """Of what the larger fit adds, under its covariance."""
-    small, large = smaller._solution, larger._solution
-    if larger._sandwich.meat is None:
+    small, large = smaller.solution, larger.solution
+    if larger.sandwich.meat is None:
         raise ModelError(
             f"{smaller.formula} has errors that are {smaller.vcov_type}, but the test would use "
             f"the classical ones of {larger.formula}. Give that fit the same vcov."
@@ -113,19 +111,17 @@ def _robust_chi2(smaller: Estimates, larger: Estimates) -> float:
             f"With robust errors, {larger.formula} must have the fixed effects and the columns of "
             f"{smaller.formula}, under the same names. Test other hypotheses with wald."
         )
-    return _chi2(large, larger._sandwich, axes, axes[:, :0])
+    return larger.sandwich.chi2(large, axes)
 
 
 def _require_nested(smaller: Estimates, larger: Estimates) -> None:
-    small, large = smaller._problem, larger._problem
+    small, large = smaller.solution.problem, larger.solution.problem
     for problem in (small, large):
         require_plain(problem.model, "anova", effects=True)
     if small.model.response != large.model.response:
         raise ModelError(f"{smaller.formula} and {larger.formula} have different responses.")
     squares = [
-        each.total_geometry().gram(
-            *[each.catalogue().factors([each.model.response]).directions] * 2
-        )
+        each.total_geometry().gram(*[each.find.factors([each.model.response]).directions] * 2)
         for each in (small, large)
     ]
     if smaller.nobs != larger.nobs or not math.isclose(*(s.item() for s in squares), rel_tol=1e-11):

@@ -13,7 +13,7 @@ from streamreg.moments.geometry import Residuals, product
 from streamreg.results.distributions import ratio, t_pvalue
 from streamreg.results.estimates import Estimates
 from streamreg.results.hypotheses import TestResult
-from streamreg.solve.solution import Problem
+from streamreg.solve.problem import Problem
 from streamreg.sources.arrays import table_of
 
 _NEARLY_COLLINEAR = 1e-5
@@ -54,10 +54,10 @@ class Correlation:
 
 def correlation(problem: Problem) -> Correlation:
     """Among the numeric factors of a model, the response last."""
-    layout, response = problem.moments.layout, problem.model.response
-    numeric = {each.factor for each in layout.inputs if each.factor.transform is None}
+    design, response = problem.design, problem.model.response
+    numeric = {each.factor for each in design.inputs if each.factor.transform is None}
     factors = [factor for factor in problem.model.factors[1:] if factor in numeric]
-    centred = _centred(problem, problem.catalogue().factors([*factors, response]))
+    centred = _centred(problem, problem.find.factors([*factors, response]))
     sums = product(centred.directions, centred.images)[:, 1:, 1 : len(factors) + 2]
     norms = np.sqrt(np.where(centred.squares[1:] > 0, centred.squares[1:], np.nan))
     r = np.clip(sums.sum(axis=0) / norms / norms[:, None], -1, 1)
@@ -79,22 +79,22 @@ def _unexplained(r: Floats, sums: Floats) -> Floats:
 
 def variance_inflation(fit: Estimates) -> pa.Table:
     """By column but the intercept: 1 / (1 − R²) of its regression on the others."""
-    solution, first = fit._solution, int(fit._has_intercept)
+    solution, first = fit.solution, int(fit.solution.problem.has_intercept)
     factors = np.square(solution.transform * _norms(fit, solution.columns)).sum(axis=0)
-    return table_of(term=fit.names[first:], vif=fit._by_term(factors)[first:])
+    return table_of(term=fit.names[first:], vif=fit.solution.by_column(factors)[first:])
 
 
 def standardized_coefficients(fit: Estimates) -> Floats:
     """Each coefficient in standard deviations of the response per one of its own column."""
-    problem = fit._problem
-    columns = fit._solution.columns + problem.catalogue().outcome(problem.model)
+    problem = fit.solution.problem
+    columns = fit.solution.columns + problem.find.outcome(problem.model)
     norms = np.sqrt(_centred(problem, columns).squares[1:])
-    return fit._by_term(ratio(fit.coef * norms[:-1], norms[-1]))
+    return fit.solution.by_column(ratio(fit.coef * norms[:-1], norms[-1]))
 
 
 def _norms(fit: Estimates, columns: Columns) -> Floats:
     """About the mean, or about zero if the model has no intercept."""
-    problem = fit._problem
+    problem = fit.solution.problem
     if problem.model.intercept:
         return np.sqrt(_centred(problem, columns).squares[1:])
     return np.sqrt(problem.geometry().residuals(columns.directions, columns.rounding, 0).squares)
@@ -102,5 +102,5 @@ def _norms(fit: Estimates, columns: Columns) -> Floats:
 
 def _centred(problem: Problem, columns: Columns) -> Residuals:
     """The constant, then each column less its mean."""
-    both = problem.catalogue().constant() + columns
+    both = problem.find.constant() + columns
     return problem.geometry().residuals(both.directions, both.rounding, 1)

@@ -9,13 +9,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamreg.covariance import Classical, Sandwich
 from streamreg.design.layout import sorted_factors
-from streamreg.errors import DataError, ModelError, unknown_name
+from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats
 from streamreg.results.distributions import f_pvalue, ratio, t_critical, t_pvalue
-from streamreg.solve.solution import Problem, Solution
+from streamreg.results.hypotheses import TestResult
+from streamreg.results.instrument_tests import auxiliary_regressions
+from streamreg.solve.problem import Problem
+from streamreg.solve.solution import Solution
+from streamreg.sources.arrays import table_of
 
 
 class Coefficient(NamedTuple):
@@ -30,25 +35,31 @@ class Coefficient(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimates:
-    _solution: Solution
-    _robust: Sequence[Sandwich] | str
+    solution: Solution
+    robust: Sequence[Sandwich] | str
     """Of the solution and then of its auxiliary regressions; empty if errors are classical.
 
     Text says why robust errors were asked for but are not to be had.
     """
 
-    @property
-    def _problem(self) -> Problem:
-        return self._solution.problem
+    @cached_property
+    def sandwich(self) -> Sandwich:
+        return self._sandwich_of(self.solution, 0)
 
     @cached_property
-    def _sandwich(self) -> Sandwich:
-        return self._sandwich_of(self._solution, 0)
+    def instrument_tests(self) -> list[TestResult]:
+        """Each first stage, then Wu-Hausman, then Sargan if there are instruments to spare."""
+        tests = enumerate(auxiliary_regressions(self.solution), 1)
+        return [each.test(self._sandwich_of(each.solution, index)) for index, each in tests]
 
     def _sandwich_of(self, solution: Solution, index: int) -> Sandwich:
-        if isinstance(self._robust, str):
-            raise ModelError(self._robust)
-        return self._robust[index] if self._robust else Classical().sandwich([], solution)
+        if isinstance(self.robust, str):
+            raise ModelError(self.robust)
+        return self.robust[index] if self.robust else Classical().sandwich([], solution)
+
+    @property
+    def _problem(self) -> Problem:
+        return self.solution.problem
 
     @property
     def formula(self) -> str:
@@ -56,14 +67,12 @@ class Estimates:
 
     @property
     def names(self) -> list[str]:
-        return list(self._solution.columns.names)
+        return list(self.solution.columns.names)
 
     @property
     def aliased(self) -> list[str]:
         """The terms that are collinear with earlier ones. Their entries are NaN."""
-        return [
-            name for name, kept in zip(self.names, self._solution.kept, strict=True) if not kept
-        ]
+        return [name for name, kept in zip(self.names, self.solution.kept, strict=True) if not kept]
 
     @property
     def nobs(self) -> int:
@@ -77,13 +86,13 @@ class Estimates:
     @property
     def n_singletons(self) -> int:
         """Rows that were left out for being alone in a level of a fixed effect."""
-        return self._problem.state.counts.rows - self._problem.counts.rows
+        whole = self._problem.with_singletons or self._problem.moments
+        return whole.counts.rows - self._problem.counts.rows
 
     @property
     def n_levels(self) -> dict[str, int]:
         """By fixed effect, its levels without those of singletons."""
-        absorbed, layout = self._problem.absorbed, self._problem.moments.layout
-        counts = dict(zip(layout.effects, absorbed.levels if absorbed else (), strict=True))
+        counts = dict(zip(self.solution.design.effects, self.solution.effect_sizes, strict=True))
         return {
             "^".join(factor.name for factor in term.factors): counts[sorted_factors(term.factors)]
             for term in self._problem.model.effects
@@ -91,35 +100,37 @@ class Estimates:
 
     @property
     def df_model(self) -> int:
-        return self._solution.rank - self._has_intercept
+        return self.solution.rank - self._problem.has_intercept
 
     @property
     def df_resid(self) -> int:
-        return self._solution.df_resid
+        return self.solution.df_resid
 
     @property
     def df_tests(self) -> int:
         """The degrees of freedom of t-tests and intervals: with clusters, their number less one."""
-        return self._sandwich.df
+        return self.sandwich.df
 
     @property
     def vcov_type(self) -> str:
-        return self._sandwich.name
+        return self.sandwich.name
 
     @property
     def sse(self) -> float:
-        return self._solution.sse
+        return self.solution.sse
 
     @cached_property
     def sst(self) -> float:
         """About the weighted mean, or about zero if the model has no intercept, as in R."""
         if self._is_projection:
             return self._explained + self.sse
-        return self._problem.outcome_squares(self._problem.total_geometry(), self._is_centred)
+        return self._problem.outcome_squares(
+            self._problem.total_geometry(), self._problem.is_centred
+        )
 
     @property
     def sigma(self) -> float:
-        return self._solution.sigma
+        return self.solution.sigma
 
     @property
     def sigma2_mle(self) -> float:
@@ -134,7 +145,7 @@ class Estimates:
     @cached_property
     def r2_within(self) -> float:
         """The share explained of what the fixed effects leave. Without any, it is `r2`."""
-        problem = self._problem
+        problem = self.solution.problem
         if not problem.absorbed:
             return self.r2
         return float(1 - ratio(self.sse, problem.outcome_squares(problem.geometry(), False)))
@@ -143,16 +154,16 @@ class Estimates:
     def adj_r2(self) -> float:
         if self._is_projection and not self.df_model:
             return 0.0
-        return float(1 - ratio(self.sigma**2 * (self.nobs - self._is_centred), self.sst))
+        return float(1 - ratio(self.sigma**2 * (self.nobs - self._problem.is_centred), self.sst))
 
     @cached_property
     def fvalue(self) -> float:
         """The statistic for all terms but the intercept, under the fit's covariance."""
-        first, rank = int(self._has_intercept), self._solution.rank
+        first, rank = int(self._problem.has_intercept), self.solution.rank
         # Only a meat is multiplied by the axes, which could be large.
-        axes = np.eye(0 if self._sandwich.meat is None else rank)[:, first:]
-        effects = ratio(self._solution.coordinates[first:], self.sigma)
-        return float(ratio(self._sandwich.chi2(axes, effects), self.df_model))
+        axes = np.eye(0 if self.sandwich.meat is None else rank)[:, first:]
+        chi2 = self.sandwich.chi2(self.solution, axes, self.solution.coordinates[first:])
+        return float(ratio(chi2, self.df_model))
 
     @property
     def f_pvalue(self) -> float:
@@ -175,14 +186,11 @@ class Estimates:
 
     @cached_property
     def coef(self) -> Floats:
-        return self._by_term(self._solution.coef)
+        return self._by_term(self.solution.coef)
 
     @cached_property
     def stderr(self) -> Floats:
-        variances = self._sandwich.variances(self._solution.transform)
-        return self._by_term(
-            self.sigma * np.sqrt(variances if self.sse else np.zeros_like(variances))
-        )
+        return self._by_term(self.sandwich.standard_errors(self.solution))
 
     @cached_property
     def tvalue(self) -> Floats:
@@ -200,45 +208,32 @@ class Estimates:
                 "The variances of these coefficients are beyond float64, though their standard "
                 "errors are not. Rescale the columns."
             )
-        matrix = self._sandwich.covariances(self.sigma * self._solution.transform)
         known = np.where(np.isnan(self.stderr), np.nan, 1.0)
-        return self._by_term((matrix + matrix.T) / 2 * known * known[:, None])
+        return self._by_term(self.sandwich.of_coefficients(self.solution) * known * known[:, None])
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """The lower and upper bound of each term, as two columns."""
-        reach = t_critical(level, self.df_tests) * self.stderr
-        return np.column_stack([self.coef - reach, self.coef + reach])
+        margin = t_critical(level, self.df_tests) * self.stderr
+        return np.column_stack([self.coef - margin, self.coef + margin])
+
+    def tidy(self) -> pa.Table:
+        """A row for each term: its estimate, standard error, test and 95% interval."""
+        numbers = dict(zip(Coefficient._fields[1:], self._table.T, strict=True))
+        return table_of(term=self.names, **numbers)
 
     def __getitem__(self, term: str) -> Coefficient:
-        return Coefficient(term, *self._table[self._index(term)].tolist())
+        return Coefficient(term, *self._table[self.solution.columns.index(term)].tolist())
 
     def __contains__(self, term: object) -> bool:
-        return term in self._positions
+        return term in self.solution.columns.places
 
     @cached_property
     def _table(self) -> Floats:
         return np.column_stack([self.coef, self.stderr, self.tvalue, self.pvalue, self.conf_int()])
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names)}
-
-    def _index(self, term: str) -> int:
-        if term not in self._positions:
-            raise unknown_name("term", term, self.names)
-        return self._positions[term]
-
-    @property
-    def _has_intercept(self) -> bool:
-        return self._problem.model.intercept and not self._problem.model.effects
-
-    @property
-    def _is_centred(self) -> bool:
-        return self._problem.model.intercept or bool(self._problem.model.effects)
-
     @property
     def _is_projection(self) -> bool:
-        """Whether the terms' effects and the residuals add up to the response."""
+        """Whether the terms' coordinates and the residuals add up to the response."""
         return not (self._problem.model.effects or self._problem.model.instruments)
 
     @property
@@ -247,9 +242,7 @@ class Estimates:
 
     @property
     def _explained(self) -> float:
-        return float(np.square(self._solution.coordinates[self._has_intercept :]).sum())
+        return float(np.square(self.solution.coordinates[self._problem.has_intercept :]).sum())
 
     def _by_term(self, values: Floats) -> Floats:
-        result = np.where(self._solution.kept, values, np.nan)
-        result.flags.writeable = False
-        return result
+        return self.solution.by_column(values)

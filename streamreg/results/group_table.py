@@ -14,7 +14,7 @@ from streamreg.moments.directions import SMALLEST_SQUARE, ColumnFinder, Columns,
 from streamreg.moments.geometry import ARITHMETIC_NOISE
 from streamreg.moments.grouped import GroupMoments
 from streamreg.results.distributions import ratio, t_critical, t_pvalue
-from streamreg.solve.solution import Problem
+from streamreg.solve.problem import Problem
 from streamreg.sources.arrays import from_numpy, sorted_rows, text_array
 
 # Of those that apply to a row of the table, the last is its status.
@@ -25,10 +25,10 @@ _PART_WORK = 1 << 20  # in groups times the cube of their columns: about 10 ms
 
 def tidy_by_group(sums: GroupMoments, threads: int) -> pa.Table:
     """A row for each group and term, sorted by group. The figures are those of `Estimates`."""
-    model = sums.pooled.layout.spec.model
-    catalogue = Problem(model, sums.pooled).catalogue()
-    columns = catalogue.design(model) + catalogue.outcome(model)
-    labels = pa.table(sums.groups.values, names=list(sums.groups.names))
+    model = sums.design.model
+    find = Problem.of(sums.pooled).find
+    columns = find.solvable(model) + find.outcome(model)
+    labels = pa.table(sums.levels.values, names=list(sums.levels.names))
     order, tidy = sorted_rows(labels).astype(np.int32), partial(_tidy, sums, columns, labels)
     parts = min(len(order) * len(columns) ** 3 // _PART_WORK, len(order))
     if parts < 2:
@@ -38,7 +38,7 @@ def tidy_by_group(sums: GroupMoments, threads: int) -> pa.Table:
 
 
 def _tidy(sums: GroupMoments, columns: Columns, labels: pa.Table, order: Codes) -> pa.Table:
-    model, solved = sums.pooled.layout.spec.model, _solve(sums, order, columns)
+    model, solved = sums.design.model, _solve(sums, order, columns)
     nobs = sums.records[order, OBSERVATIONS]
     kept = (solved.variances > 0) & ~solved.underflow[:, None]
     rank = kept.sum(axis=1)
@@ -48,13 +48,13 @@ def _tidy(sums: GroupMoments, columns: Columns, labels: pa.Table, order: Codes) 
     r2 = np.where(rank > model.intercept, ratio(explained, explained + sse), 0 * sse)
     coef = np.where(kept, solved.coef, np.nan)
     stderr = np.where(kept, sigma[:, None] * np.sqrt(solved.variances), np.nan)
-    t, reach = ratio(coef, stderr), _critical_values(df)[:, None] * stderr
+    t, margin = ratio(coef, stderr), _critical_values(df)[:, None] * stderr
     status = (~kept).astype(np.int64)
     for code, applies in enumerate((nobs <= rank, nobs == 0, solved.underflow), start=2):
         status[applies] = code
 
     by_term = {"estimate": coef, "stderr": stderr, "t": t, "p": t_pvalue(t, df[:, None])}
-    by_term |= {"ci_low": coef - reach, "ci_high": coef + reach}
+    by_term |= {"ci_low": coef - margin, "ci_high": coef + margin}
     by_group = {"nobs": nobs.astype(np.int64), "r2": r2, "sigma": sigma}
     terms = len(columns) - 1
     results = {
@@ -71,7 +71,7 @@ def _tidy(sums: GroupMoments, columns: Columns, labels: pa.Table, order: Codes) 
 def _solve(sums: GroupMoments, order: Codes, columns: Columns) -> GroupSolutions:
     directions = columns.directions[0, :, : sums.columns].copy()
     # Each group puts back its own origin, in place of the pooled one.
-    directions[sums.pooled.layout.spec.model.intercept :, 0] = 0.0
+    directions[sums.design.model.intercept :, 0] = 0.0
     rounding = rounding_of_dense(sums.pooled, ColumnFinder(sums.pooled).mean_squares)
     design = GroupDesign(directions, rounding, ARITHMETIC_NOISE, SMALLEST_SQUARE)
     coef, variances, explained = np.zeros((3, len(order), len(columns) - 1))

@@ -9,7 +9,7 @@ from streamreg.errors import ModelError
 from streamreg.formula import parse_hypotheses
 from streamreg.kernels.compile import Floats
 from streamreg.results.distributions import f_pvalue, ratio, t_pvalue
-from streamreg.results.estimates import Estimates
+from streamreg.solve.solution import Solution
 
 _REDUNDANT = 1e-10
 
@@ -34,37 +34,37 @@ def f_test(name: str, chi2: float, df: int, sandwich: Sandwich) -> TestResult:
     return TestResult(name, f, (df, sandwich.df), p, vcov_type=sandwich.name)
 
 
-def t_test(fit: Estimates, term: str, value: float, alternative: str) -> TestResult:
+def t_test(
+    solution: Solution, sandwich: Sandwich, term: str, value: float, alternative: str
+) -> TestResult:
     if not isinstance(value, int | float | np.number):
         raise ModelError(f"The value to test against must be a number, not {value!r}.")
-    coefficient = fit[term]
-    t = float(ratio(coefficient.estimate - value, coefficient.stderr))
-    p = float(t_pvalue(t, fit.df_tests, alternative))
+    errors = solution.by_column(sandwich.standard_errors(solution))
+    t = float(ratio(solution.coef - value, errors)[solution.columns.index(term)])
+    p = float(t_pvalue(t, sandwich.df, alternative))
     name = f"t-test of {term} = {value:g} ({alternative})"
-    return TestResult(name, t, fit.df_tests, p, vcov_type=fit.vcov_type)
+    return TestResult(name, t, sandwich.df, p, vcov_type=sandwich.name)
 
 
-def wald(fit: Estimates, hypotheses: str) -> TestResult:
-    equations = parse_hypotheses(hypotheses, fit.names)
-    solution, sandwich = fit._solution, fit._sandwich
-    system = np.zeros((len(equations), len(fit.names) + 1))
+def wald(solution: Solution, sandwich: Sandwich, hypotheses: str) -> TestResult:
+    columns = solution.columns
+    equations = parse_hypotheses(hypotheses, columns.names)
+    system = np.zeros((len(equations), len(columns) + 1))
     restrictions, values = system[:, :-1], system[:, -1]
     values[:] = [value for _, value in equations]
     for row, (multipliers, _) in zip(restrictions, equations, strict=True):
         for term, multiplier in multipliers.items():
-            if term in fit.aliased:
+            if not solution.kept[columns.index(term)]:
                 raise ModelError(f"Cannot test {term}: it is collinear with earlier terms.")
-            row[fit._index(term)] = multiplier
+            row[columns.index(term)] = multiplier
     if not _eliminate(system, np.abs(solution.transform).max(axis=0, initial=0)):
         raise ModelError(f"Some of {hypotheses!r} follow from the others, or contradict them.")
 
     gaps = restrictions @ solution.coef - values
     # An orthonormal basis for the restrictions avoids squaring their condition number.
     axes, triangle = np.linalg.qr(solution.transform @ restrictions.T)
-    coordinates = ratio(np.linalg.solve(triangle.T, gaps), fit.sigma)
-    return f_test(
-        f"Wald test of {hypotheses}", sandwich.chi2(axes, coordinates), len(equations), sandwich
-    )
+    chi2 = sandwich.chi2(solution, axes, np.linalg.solve(triangle.T, gaps))
+    return f_test(f"Wald test of {hypotheses}", chi2, len(equations), sandwich)
 
 
 def _eliminate(system: Floats, spreads: Floats) -> bool:

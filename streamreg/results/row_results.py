@@ -10,6 +10,7 @@ from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Mask
 from streamreg.results.distributions import t_critical
 from streamreg.results.estimates import Estimates
+from streamreg.solve.problem import Problem
 from streamreg.solve.row_model import QuadraticForm, RowBlock
 
 RowResult = Callable[[RowBlock], Floats | Mask]
@@ -34,7 +35,7 @@ def leverage(block: RowBlock) -> Floats:
 
 
 def studentized(block: RowBlock) -> Floats:
-    return block.standardized / np.sqrt(_room(block))
+    return block.standardized / np.sqrt(_remainder(block))
 
 
 def studentized_external(block: RowBlock) -> Floats:
@@ -44,18 +45,18 @@ def studentized_external(block: RowBlock) -> Floats:
 
 
 def cooks_distance(block: RowBlock) -> Floats:
-    return block.standardized**2 * block.leverage / (_room(block) ** 2 * block.model.rank)
+    return block.standardized**2 * block.leverage / (_remainder(block) ** 2 * block.model.rank)
 
 
 def dffits(block: RowBlock) -> Floats:
-    return studentized_external(block) * np.sqrt(block.leverage / _room(block))
+    return studentized_external(block) * np.sqrt(block.leverage / _remainder(block))
 
 
-def _room(block: RowBlock) -> Floats:
+def _remainder(block: RowBlock) -> Floats:
     """1 − h, or NaN for a row that the fit must pass through."""
-    room = 1 - block.leverage
-    room[room == 0] = np.nan
-    return room
+    remainder = 1 - block.leverage
+    remainder[remainder == 0] = np.nan
+    return remainder
 
 
 DEFAULT_RESIDUALS = ("fitted", "residual", "standardized")
@@ -74,7 +75,7 @@ class Bound:
     """Of the fitted value, in units of σ²."""
     noise: float
     """1 if the interval is for a new observation of weight 1, and 0 if it is for the mean."""
-    reach: float
+    margin: float
     unknown: QuadraticForm | None = None
     """The part of the fitted value that rests on rows whose variance cannot be estimated."""
 
@@ -82,13 +83,13 @@ class Bound:
         variance = block.quadratic(self.variance)
         if self.unknown is not None:
             variance[block.quadratic(self.unknown) > _INVOLVED * variance] = np.nan
-        return block.fitted + self.reach * np.sqrt(variance + self.noise)
+        return block.fitted + self.margin * np.sqrt(variance + self.noise)
 
 
 def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, RowResult]:
     if interval not in ("confidence", "prediction"):
         raise ModelError(f"interval must be 'confidence' or 'prediction', not {interval!r}.")
-    solution, sandwich = fit._solution, fit._sandwich
+    solution, sandwich = fit.solution, fit.sandwich
     basis = solution.basis[0] / solution.norms[:, None]
 
     def form(matrix: Floats | None) -> QuadraticForm:
@@ -99,21 +100,21 @@ def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, Ro
         form(sandwich.meat),
         None if sandwich.unknown is None else form(sandwich.unknown),
     )
-    noise, reach = float(interval == "prediction"), t_critical(level, fit.df_tests) * fit.sigma
+    noise, margin = float(interval == "prediction"), t_critical(level, fit.df_tests) * fit.sigma
     return {
-        "lower": Bound(variance, noise, -reach, unknown),
-        "upper": Bound(variance, noise, reach, unknown),
+        "lower": Bound(variance, noise, -margin, unknown),
+        "upper": Bound(variance, noise, margin, unknown),
     }
 
 
 class Extrapolation:
     """Whether any numeric predictor of a row is outside the range that was fitted."""
 
-    def __init__(self, fit: Estimates) -> None:
-        moments, model = fit._problem.moments, fit._problem.model
-        layout = moments.layout
+    def __init__(self, problem: Problem) -> None:
+        moments, model = problem.moments, problem.model
+        design = moments.design
         factors = {f for term in (*model.terms, *model.endogenous) for f in term.factors}
-        self._columns = sorted(map(layout.column_of_factor, factors - layout.spec.categorical))
+        self._columns = sorted(map(design.column_of_factor, factors - design.categorical))
         extent = moments.extent[:, self._columns]
         # The extent leaves out the low parts of wide integers and decimals.
         slack = np.spacing(np.abs(extent)) * [[-1], [1]] / 2

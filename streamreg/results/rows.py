@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -12,21 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.design.kinds import value_type
-from streamreg.engine import dask
+from streamreg.engine import Work
 from streamreg.engine.runner import Runner
-from streamreg.engine.threads import Work
 from streamreg.errors import DataError, MissingExtraError, ModelError, printable, unknown_name
-from streamreg.results.estimates import Estimates
 from streamreg.results.row_results import INFLUENCE, Extrapolation, RowResult, fitted, leverage
 from streamreg.results.writing import is_folder, require_not_input, write_file, write_parts
 from streamreg.solve.refusals import require_leverage, require_plain
 from streamreg.solve.row_model import RowModel, Tally
+from streamreg.solve.solution import Predictor, Solution
 from streamreg.sources import ArrowBatch, Partition, Request, Source, Use
 from streamreg.sources.arrays import from_numpy
 from streamreg.storage.atomic import PathLike
 
 
-@dataclass(frozen=True, repr=False)
 class Rows:
     """One row for each input row, in input order, and null where the row was left out.
 
@@ -35,27 +33,36 @@ class Rows:
     has been asked for, and every later use agrees with them.
     """
 
-    _fit: Estimates
-    _source: Source
-    _runner: Runner
-    _offered: Mapping[str, RowResult]
-    _chosen: Sequence[str]
-    _kept: pa.Schema
-    _predicting: bool = False
-    _claims_fitted: bool = False
-    _held: _Held | None = field(default=None, init=False, compare=False)
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        fit: Predictor,
+        source: Source,
+        runner: Runner,
+        offered: Mapping[str, RowResult],
+        chosen: Sequence[str] | None = None,
+        keep: Iterable[str] = (),
+        has_response: bool = False,
+        claims_fitted: bool = False,
+    ) -> None:
+        """With `has_response`, the fit is a `Solution`, and its row rules apply."""
+        self._fit, self._runner, self._offered = fit, runner, offered
+        self._solution = fit if has_response and isinstance(fit, Solution) else None
+        self._chosen, self._claims_fitted = (
+            tuple(offered if chosen is None else chosen),
+            claims_fitted,
+        )
+        self._kept = kept_schema(source, keep, fit.problem.design.request.columns)
+        self._held: _Held | None = None
         for name in self._chosen:
-            if name not in self._offered:
-                raise unknown_name("column", name, self._offered)
+            if name not in offered:
+                raise unknown_name("column", name, offered)
             if name in self._kept.names:
                 raise ModelError(f"keep= cannot carry {name!r}: the result has a column so named.")
         if not self._chosen and not self._kept:
             raise ModelError("Ask for at least one column.")
-        if not self._claims_fitted:  # whose pass would notice a change
-            source = self._source.detached(lambda: self._request(self._model(()), self._kept))
-            object.__setattr__(self, "_source", source)
+        if not claims_fitted:  # whose pass would notice a change
+            source = source.detached(lambda: self._request(self._model(()), self._kept))
+        self._source = source
 
     @property
     def schema(self) -> pa.Schema:
@@ -93,14 +100,14 @@ class Rows:
         A folder, and on Dask any path, gets one part file from each partition's worker.
         """
         require_not_input(path, (self._source if self._held else self._source.current()).paths())
-        if is_folder(path) or dask.is_client(self._runner.executor):
+        if is_folder(path) or self._runner.engine().is_cluster:
             write_parts(path, self.schema, self._stream)
         else:
             with closing(iter(self)) as batches:
                 write_file(path, self.schema, batches)
 
     def __repr__(self) -> str:
-        return printable(f"<Rows of {self._fit.formula}: {', '.join(self.schema.names)}>")
+        return printable(f"<Rows of {self._fit.problem.model}: {', '.join(self.schema.names)}>")
 
     def __getstate__(self) -> dict[str, Any]:
         # A store, a query or a function may hold keys, which a pickle must not take along.
@@ -118,8 +125,7 @@ class Rows:
             return pa.Table.from_batches(list(batches), self._schema(names, kept))
         self._require_supported(names)
         if self._held is None:
-            object.__setattr__(self, "_held", self._everything())
-        assert self._held is not None
+            self._held = self._everything()
         if self._must_be_fitted(names) and self._held.mismatch:
             raise DataError(self._held.mismatch)
         return self._held.table.select([*kept.names, *names])
@@ -133,9 +139,9 @@ class Rows:
                 names += [] if name in self._kept.names else [name]
         model, mismatch = self._model(names), None
         *batches, tally = self._pass(model, names, self._kept, lambda work: work)
-        if self._must_be_fitted(names):
+        if self._solution and self._must_be_fitted(names):
             try:
-                tally.require_fitted(self._fit._solution, model)
+                tally.require_fitted(self._solution, model)
             except DataError as error:
                 if self._must_be_fitted(self._chosen):
                     raise
@@ -150,8 +156,8 @@ class Rows:
             for item in items:
                 if not isinstance(item, Tally):
                     yield item
-                elif self._must_be_fitted(names):
-                    item.require_fitted(self._fit._solution, model)
+                elif self._solution and self._must_be_fitted(names):
+                    item.require_fitted(self._solution, model)
 
     def _pass(
         self,
@@ -164,7 +170,7 @@ class Rows:
         results = [self._offered[name] for name in names]
         schema, request = self._schema(names, kept), self._request(model, kept)
         work = then(_Compute(model, results, schema, self._must_be_fitted(names)))
-        label = "Predicting" if self._predicting else "Residuals"
+        label = "Residuals" if self._solution else "Predicting"
         tally = Tally()
         with closing(self._runner.stream(work, self._source, request, label)) as items:
             for item in items:
@@ -181,20 +187,20 @@ class Rows:
 
     def _model(self, names: Sequence[str]) -> RowModel:
         self._require_supported(names)
+        if self._solution is None:
+            return RowModel(self._fit)
         has_fitted = any(self._offered[name] is fitted for name in names)
-        return RowModel(
-            self._fit._solution, self._needs_leverage(names), self._predicting, has_fitted
-        )
+        return RowModel.of(self._solution, self._needs_leverage(names), has_fitted)
 
     def _request(self, model: RowModel, kept: pa.Schema) -> Request:
-        uses = model.encoder.layout.spec.request.columns
-        return Request({**_uses_of(kept.names, uses), **model.encoder.request.columns})
+        uses = self._fit.problem.design.request.columns
+        return Request({**_uses_of(kept.names, uses), **model.design.request.columns})
 
     def _require_supported(self, names: Sequence[str]) -> None:
         if self._has_influence(names):
-            require_plain(self._fit._problem.model, "A measure of influence", effects=True)
+            require_plain(self._fit.problem.model, "A measure of influence", effects=True)
         if self._needs_leverage(names):
-            require_leverage(self._fit._problem.model)
+            require_leverage(self._fit.problem.model)
 
     def _has_influence(self, names: Sequence[str]) -> bool:
         return any(self._offered[name] in INFLUENCE for name in names)
@@ -252,10 +258,10 @@ class _Compute:
         yield tally
 
 
-def column_names(given: Any, argument: str) -> tuple[str, ...]:
+def column_names(given: object, argument: str) -> tuple[str, ...]:
     """The distinct names in an argument that is one name or several."""
     is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    names = list(given) if is_several else [given]
+    names = list(given) if is_several else [given]  # type: ignore[call-overload]
     for name in names:
         if not isinstance(name, str):
             raise ModelError(f"{argument}= takes names of columns, not a {type(name).__name__}.")

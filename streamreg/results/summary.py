@@ -35,7 +35,7 @@ class Summary(str):
 
 
 def summarize(fit: Estimates, level: float = 0.95) -> Summary:
-    title = f"{fit.formula}{fit._problem.moments.layout.spec.rules}"
+    title = f"{fit.formula}{fit.solution.design.rules}"
     parts = title, _figures(fit), _coefficients(fit, level), list(_notes(fit))
     summary = Summary(_as_text(*parts))
     summary.html = _as_html(*parts)
@@ -60,7 +60,7 @@ def _figures(fit: Estimates) -> Table:
         ("AIC", f"{fit.aic:,.2f}"),
         ("BIC", f"{fit.bic:,.2f}"),
     ]
-    if fit._problem.absorbed:
+    if fit.solution.problem.absorbed:
         right.insert(2, ("Within R-squared", f"{fit.r2_within:.6f}"))
     return [(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))]
 
@@ -81,17 +81,18 @@ def _coefficients(fit: Estimates, level: float) -> Table:
 
 
 def _notes(fit: Estimates) -> Iterator[str]:
-    moments = fit._problem.moments
+    moments = fit.solution.problem.moments
     counts = moments.counts
     yield f"Standard errors: {fit.vcov_type}."
-    if fit._sandwich.note:
-        yield fit._sandwich.note
+    if fit.sandwich.note:
+        yield fit.sandwich.note
     yield from _unknown_errors(fit)
     if fit.n_levels:
         effects = ", ".join(f"{name} ({count:,})" for name, count in fit.n_levels.items())
         yield f"Fixed effects: {effects}. Singleton rows left out: {fit.n_singletons:,}."
-    if fit._problem.model.instruments:
-        yield from _instrument_notes(fit)
+    for test in fit.instrument_tests:
+        figures = f"{number(test.statistic)} (p {probability(test.p)})"
+        yield f"{test.name}: {figures}, {test.vcov_type}."
     causes = {
         "with a missing value": counts.dropped - counts.outside_domain - counts.weightless,
         "outside the domain of a function (such as the log of a negative)": counts.outside_domain,
@@ -104,11 +105,11 @@ def _notes(fit: Estimates) -> Iterator[str]:
         yield f"Aliased, as collinear with earlier terms: {_listed(fit.aliased)}."
     if names := _nearly_aliased(fit):
         yield f"Nearly collinear, so that R's lm would drop them, but kept: {_listed(names)}."
-    used = {factor.name for factor in fit._problem.model.factors}
+    used = {factor.name for factor in fit.solution.problem.model.factors}
     for kind, unit in UNITS.items():
-        if names := [n for n, each in moments.layout.spec.kinds if each is kind and n in used]:
+        if names := [n for n, each in moments.design.spec.kinds if each is kind and n in used]:
             yield f"In {unit}: {_listed(names)}."
-    if not fit._is_centred:
+    if not fit.solution.problem.is_centred:
         yield "With no intercept, R-squared and F are measured from zero, not from the mean."
     if fit.df_resid <= 0:
         yield "With no residual degrees of freedom, errors cannot be estimated."
@@ -116,17 +117,11 @@ def _notes(fit: Estimates) -> Iterator[str]:
         yield "The fit is perfect, so the tests mean nothing."
 
 
-def _instrument_notes(fit: Estimates) -> Iterator[str]:
-    for test in fit._instrument_tests:
-        figures = f"{number(test.statistic)} (p {probability(test.p)})"
-        yield f"{test.name}: {figures}, {test.vcov_type}."
-
-
 def _unknown_errors(fit: Estimates) -> Iterator[str]:
-    solution = fit._solution
+    solution = fit.solution
     if fit.df_resid <= 0 or not (missing := solution.kept & np.isnan(fit.stderr)).any():
         return
-    pinned = fit._sandwich.is_unknown(solution.transform)
+    pinned = fit.sandwich.is_unknown(solution.transform)
     for chosen, reason in (
         (missing & pinned, "a row of leverage 1 sets it, and has no residual to measure it by"),
         (missing & ~pinned, "its variance is zero but for rounding, as when one cluster sets it"),
@@ -136,14 +131,14 @@ def _unknown_errors(fit: Estimates) -> Iterator[str]:
 
 
 def _nearly_aliased(fit: Estimates) -> list[str]:
-    solution = fit._solution
+    solution = fit.solution
     if not solution.rank:
         return []
     # A column's first entry in `transform` is 1 over the norm that earlier columns leave of it.
     firsts = (solution.transform != 0).argmax(axis=0)
     inverses = np.abs(solution.transform[firsts, np.arange(len(firsts))])
-    inverses[: fit._has_intercept] = 0.0
-    lengths = solution.problem.catalogue().lengths(solution.columns)
+    inverses[: fit.solution.problem.has_intercept] = 0.0
+    lengths = solution.problem.find.lengths(solution.columns)
     return list(compress(fit.names, solution.kept & (lengths * inverses * _LM_TOLERANCE > 1)))
 
 

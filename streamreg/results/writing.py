@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamreg.engine.threads import Work
+from streamreg.engine import Work
 from streamreg.errors import OutputError
 from streamreg.sources import ArrowBatch
 from streamreg.sources.sizes import bundles

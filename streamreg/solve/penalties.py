@@ -20,8 +20,9 @@ from streamreg.kernels.compile import Floats
 from streamreg.kernels.workspace import padded
 from streamreg.moments.geometry import matmul, product
 from streamreg.solve.elastic_net import ElasticNet
+from streamreg.solve.problem import Problem
 from streamreg.solve.refusals import require_plain
-from streamreg.solve.solution import Problem, Solution
+from streamreg.solve.solution import Predictor, Solution
 
 Alphas = int | Iterable[float]
 """The strengths of a penalty, or how many to choose."""
@@ -33,9 +34,12 @@ _GRID_SPAN = 1e-3  # from the least alpha that leaves no term, down to this shar
 class PenalizedProblem:
     """Coefficients are by alpha and column, with the intercept first if the model has one."""
 
-    def __init__(self, problem: Problem, solution: Solution, standardize: bool) -> None:
+    def __init__(self, problem: Problem, standardize: bool) -> None:
+        require_penalizable(problem.model)
+        self.problem, solution = problem, Solution.of(problem)
+        self.columns = solution.columns
         geometry, columns = problem.geometry(), solution.columns
-        both = columns + problem.catalogue().outcome(problem.model)
+        both = columns + problem.find.outcome(problem.model)
         self._first = first = int(problem.model.intercept)
         self._centred = geometry.residuals(both.directions, both.rounding, first)
         self._unpenalized = solution.coef
@@ -78,6 +82,9 @@ class PenalizedProblem:
     def ridge(self, alphas: Floats) -> Floats:
         """Minimize Σw·e² + alpha·‖b‖²."""
         return self.elastic_net(alphas / self.weight, 0.0)
+
+    def predictor(self, coef: Floats) -> Predictor:
+        return Predictor(self.problem, self.columns, coef, self.residuals(coef[None]))
 
     def residuals(self, coef: Floats) -> Floats:
         """The direction of y − Xβ for each row of `coef`, free of the intercept's rounding."""

@@ -6,35 +6,48 @@ import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.design.batch import NO_CATEGORIES, UNWEIGHTED, Batch, frame_of
-from streamreg.design.design import Encoder
-from streamreg.design.layout import Layout
+from streamreg.design.batch import Batch
+from streamreg.design.design import design_of
 from streamreg.design.levels import Levels
 from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.kernels import row_values as kernels
-from streamreg.kernels.cell_sums import Sparse
+from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
 from streamreg.kernels.compile import Codes, Floats, Mask
-from streamreg.kernels.effect_sums import subtract_effects
+from streamreg.kernels.memory import reweighted, view_of_matrix
 from streamreg.kernels.residual_sums import sum_of_squares
-from streamreg.kernels.row_values import expand
 from streamreg.kernels.tiles import BatchView, Tile
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.geometry import ARITHMETIC_NOISE
 from streamreg.moments.moments import Moments, too_large
 from streamreg.moments.products import Products, dense_slots
-from streamreg.moments.slots import Slots
+from streamreg.solve.problem import Problem
 from streamreg.solve.refusals import require_leverage
-from streamreg.solve.solution import Problem, Solution
+from streamreg.solve.solution import Predictor, Solution, for_rows
 from streamreg.sources import ArrowBatch
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
-_IDENTIFIED = 1e-3  # of slack near 1: a sum of effects that it moves less than this is known
+
+
+class Operands(NamedTuple):
+    """The first arguments of the kernels in `kernels.row_values`."""
+
+    view: BatchView
+    sparse: Sparse
+    origin: Floats
+    tile: Tile
+
+
+class ReadRows(NamedTuple):
+    batch: Batch
+    stored: Operands
+    regressed: Operands
+    """The same less the fixed effects. Every slot is then dense, and slot 0 is to be ignored."""
 
 
 class QuadraticForm(NamedTuple):
@@ -46,7 +59,7 @@ class QuadraticForm(NamedTuple):
     @classmethod
     def of(cls, factor: Floats, moments: Moments) -> QuadraticForm:
         triangle, size = np.asarray(np.linalg.qr(factor, mode="r")), len(moments.slots)
-        dense = size if moments.effects else len(moments.origin)
+        dense = size if moments.design.effects else len(moments.origin)
         sizes = np.square(triangle[dense:, :size]).sum(axis=0) * moments.matrix[0].diagonal()[:size]
         if sizes.max(initial=0) > _CANCELLATION:  # multiplying out would square what cancels
             dense = len(triangle)
@@ -56,88 +69,94 @@ class QuadraticForm(NamedTuple):
 class RowModel:
     """What a worker needs of a fit. Each partition takes its own `fork`."""
 
-    def __init__(
-        self,
-        solution: Solution,
-        leverage: bool = False,
-        predicting: bool = False,
-        fitted: bool = False,
-        scores: bool = False,
-    ) -> None:
-        """`leverage` and `scores` must be asked for. Asking for `fitted` saves a second look."""
-        solution = getattr(solution, "_solution", solution)
-        problem = solution.problem
-        self.reader = Reader(problem, _predictors(solution) if predicting else None)
-        self.slots.idle = _idle_groupings(solution) if predicting else frozenset()
-        self.sigma, self.df_resid = solution.sigma, solution.df_resid
-        self.rank, self.rows = solution.nobs - solution.df_resid, problem.counts.rows
-        self.residual = solution.for_rows(solution.residual)
-        self.axes = solution.row_axes if scores else np.empty((0, 0))
-        self.response = problem.catalogue().factors([problem.model.response]).directions
-        size = len(self.slots)
-        norms = np.sqrt(np.abs(problem.moments.matrix[0].diagonal()[:size]))
-        self.magnitude = float(np.abs(self.residual[0, 0, :size]) @ norms)
+    def __init__(self, predictor: Predictor, predicting: bool = True) -> None:
+        """For rows that may have no response. `of` gives a model for rows like the fitted ones."""
+        problem, moments = predictor.problem, predictor.problem.moments
+        self.design, self.absorbed = problem.design, problem.absorbed
+        self.slots, self.origin = moments.slots.frozen(), moments.origin
+        if predicting:
+            self.slots.idle = _idle_groupings(predictor)
+            self.design = design_of(self.design.spec, _predictors(problem, self.slots.idle))
+        self.residual = for_rows(problem, predictor.residual)
+        self.response = problem.find.factors([problem.model.response]).directions
+        self.at_once, self.exact = self.residual, predicting
+        """The directions that every block finds, and whether in double-double."""
+        norms = np.sqrt(np.abs(moments.matrix[0].diagonal()[: len(self.slots)]))
+        self.magnitude = float(np.abs(self.residual[0, 0, : len(norms)]) @ norms)
         """The norm of the terms that cancel in the residuals."""
-        self.exact = predicting or self.magnitude > _CANCELLATION * math.sqrt(solution.sse)
-        self.at_once = self.residual
-        """The directions that every block finds."""
-        if fitted and not (self.exact or problem.absorbed):
-            self.at_once = np.concatenate([self.residual, self.response], axis=1)
-        self.hat = self.level_leverage = None
+        self.rows, self.sigma, self.df_resid, self.rank = problem.counts.rows, math.nan, 0, 0
+        self.hat: QuadraticForm | None = None
+        self.axes = np.empty((0, 0))
+
+    @classmethod
+    def of(
+        cls, solution: Solution, leverage: bool = False, fitted: bool = False, scores: bool = False
+    ) -> RowModel:
+        """`leverage` and `scores` must be asked for. Asking for `fitted` saves a second look."""
+        model = cls(solution, predicting=False)
+        model.sigma, model.df_resid = solution.sigma, solution.df_resid
+        model.rank = solution.nobs - solution.df_resid
+        model.exact = model.magnitude > _CANCELLATION * math.sqrt(solution.sse)
+        if fitted and not (model.exact or model.absorbed):
+            model.at_once = np.concatenate([model.residual, model.response], axis=1)
         if leverage:
-            require_leverage(problem.model)
-            self.hat = QuadraticForm.of(solution.row_axes, problem.moments)
-            if problem.absorbed:
-                self.level_leverage = 1 / problem.moments.effects[0].weights
-
-    @property
-    def encoder(self) -> Encoder:
-        return self.reader.encoder
-
-    @property
-    def slots(self) -> Slots:
-        return self.reader.slots
-
-    @property
-    def origin(self) -> Floats:
-        return self.reader.origin
-
-    @property
-    def layout(self) -> Layout:
-        return self.slots.layout
+            require_leverage(solution.problem.model)
+            model.hat = QuadraticForm.of(solution.row_axes, solution.problem.moments)
+        if scores:
+            model.axes = solution.row_axes
+        return model
 
     @property
     def effect_sizes(self) -> list[int]:
         """The levels of each fixed effect, those of singletons included."""
-        return [groups.count for groups in self.slots.of_effects(self.slots.groups)]
-
-    def empty_products(self) -> Products:
-        return self.reader.empty_products()
+        return [levels.count for levels in self.slots.of_effects(self.slots.levels)]
 
     def fork(self) -> RowModel:
         result = copy.copy(self)
-        result.reader = self.reader.fork()
+        result.slots = self.slots.frozen()
         return result
 
-    def read(self, batch: ArrowBatch) -> RowBlock:
-        return RowBlock(self, batch)
+    def empty_products(self) -> Products:
+        """For sums over the rows as they are regressed."""
+        if self.absorbed is None:
+            return self.slots.empty_products()
+        response = self.design.column_of_factor(self.design.model.response)
+        return Products(dense_slots(len(self.slots)), len(self.slots), response)
+
+    def read(self, arrow: ArrowBatch) -> RowBlock:
+        self.slots.encode(batch := self.design.read(arrow))
+        tile = workspace.tile(len(self.origin))
+        stored = Operands(batch.view(weighted=False), self.slots.sparse, self.origin, tile)
+        if self.absorbed is None:
+            return RowBlock(self, ReadRows(batch, stored, stored))
+        levels, size = self.slots.of_effects(batch.cells), len(self.slots)
+        self.absorbed.drop_singletons(batch.keep, levels)
+        values = (np.zeros if size > len(self.origin) else np.empty)((size, len(batch)))
+        kernels.expand(*stored, values)
+        if self.design.predicting:
+            self.absorbed.require_identified(batch, self.slots)
+            if not np.isfinite(values).all():
+                raise too_large(batch, self.slots)
+        self.absorbed.subtract(values, levels)
+        view = view_of_matrix(values, batch.keep)
+        regressed = Operands(view, NO_CATEGORIES, np.zeros(size), workspace.tile(size))
+        return RowBlock(self, ReadRows(batch, stored, regressed))
 
 
-def _predictors(solution: Solution) -> frozenset[Factor]:
+def _predictors(problem: Problem, idle: frozenset[int]) -> frozenset[Factor]:
     """The model's own, and any by whose cells a sub-model's columns are held."""
-    model, slots = solution.problem.model, solution.problem.moments.slots
+    model = problem.model
     terms = (*model.terms, *model.effects, *model.endogenous)
     factors = {*model.offsets, *(factor for term in terms for factor in term.factors)}
-    idle = _idle_groupings(solution)
-    held = (each.factors for i, each in enumerate(slots.layout.groupings) if i not in idle)
+    held = (each.factors for i, each in enumerate(problem.design.groupings) if i not in idle)
     return frozenset(factors.union(*held))
 
 
-def _idle_groupings(solution: Solution) -> frozenset[int]:
-    slots, used = solution.problem.moments.slots, solution.columns.directions[0].any(axis=0)
+def _idle_groupings(predictor: Predictor) -> frozenset[int]:
+    slots, used = predictor.problem.moments.slots, predictor.columns.directions[0].any(axis=0)
     return frozenset(
         index
-        for index, grouping in enumerate(slots.layout.groupings)
+        for index, grouping in enumerate(slots.design.groupings)
         if not used[slots.first_slots[index][:, None] + np.arange(len(grouping.columns))].any()
     )
 
@@ -145,18 +164,16 @@ def _idle_groupings(solution: Solution) -> frozenset[int]:
 class RowBlock:
     """The rows of one batch. Results by row are NaN where `keep` is False, and made on demand."""
 
-    def __init__(self, model: RowModel, batch: ArrowBatch, rows: ReadRows | None = None) -> None:
-        """`rows` has the batch as another model of the same problem has read it."""
-        self.model, self.batch = model, batch
-        self.rows = rows or model.reader.read(batch)
-        self.encoded, self.cells = self.rows.encoded, self.rows.cells
+    def __init__(self, model: RowModel, rows: ReadRows) -> None:
+        """Any model of the same problem may have read the rows."""
+        self.model, self.rows, self.batch = model, rows, rows.batch
         self._operands = self.rows.regressed
         self._projected = _project(self._operands, model.at_once, model.exact)
         self.residual: Floats = self._projected[0]
-        self.keep: Mask = self.encoded.keep
+        self.keep: Mask = self.batch.keep
         self.complete = bool(self.keep.all())
         if np.isinf(self.residual).any():
-            raise too_large(self.encoded, self.cells, model.slots)
+            raise too_large(self.batch, model.slots)
 
     def __len__(self) -> int:
         return len(self.keep)
@@ -203,27 +220,25 @@ class RowBlock:
     @property
     def effect_levels(self) -> Codes:
         """By fixed effect and row."""
-        return self.model.slots.of_effects(self.cells)
+        return self.model.slots.of_effects(self.batch.cells)
 
-    def encode(self, groups: Levels) -> Codes:
-        """The group of each row that is used."""
-        codes, labels = np.empty(len(self), np.int32), map(self.batch.data.column, groups.names)
-        groups.encode(list(labels), self.keep, self.batch.start, codes)
+    def encode(self, levels: Levels) -> Codes:
+        """The code of each row that is used, from the columns that the levels are named for."""
+        codes, labels = np.empty(len(self), np.int32), map(self.batch.data.column, levels.names)
+        levels.encode(list(labels), self.keep, self.batch.start, codes)
         return codes
 
     def add_products(self, weights: Floats, products: Products) -> None:
         """products += Σ weights[row] · the row's slots times themselves"""
-        view, sparse = self._operands[:2]
-        # The kernel takes a row of weight zero out of `keep`.
-        products.add(view._replace(weights=weights, keep=view.keep.copy()), sparse)
+        products.add(reweighted(self._operands.view, weights), self._operands.sparse)
 
     @cached_property
     def leverage(self) -> Floats:
         """Of one observation: a row that counts several times has that of each copy."""
         assert self.model.hat is not None
         leverage = self.quadratic(self.model.hat)
-        if self.model.level_leverage is not None:
-            leverage += self.model.level_leverage[self.cells[-1]]
+        if self.model.absorbed and self.model.absorbed.leverage is not None:
+            leverage += self.model.absorbed.leverage[self.batch.cells[-1]]
         if self.precision is not None:
             leverage *= self.precision
         leverage[leverage > 1 - 1e-12] = 1.0  # R rounds in the same way
@@ -258,11 +273,11 @@ class RowBlock:
 
     @property
     def _frequency(self) -> bool:
-        return self.model.reader.frequency
+        return self.model.design.rules.frequency
 
     @property
     def weights(self) -> Floats | None:
-        return self.encoded.weights if len(self.encoded.weights) else None
+        return self.batch.weights if len(self.batch.weights) else None
 
 
 def _project(operands: Operands, directions: Floats, exact: bool) -> Floats:
@@ -271,118 +286,30 @@ def _project(operands: Operands, directions: Floats, exact: bool) -> Floats:
     return out
 
 
-class Operands(NamedTuple):
-    """The first arguments of the kernels in `kernels.rows`."""
-
-    view: BatchView
-    sparse: Sparse
-    origin: Floats
-    tile: Tile
-
-
-@dataclass(frozen=True)
-class ReadRows:
-    encoded: Batch
-    cells: Codes
-    stored: Operands
-    regressed: Operands
-    """The same less the fixed effects. Every slot is then dense, and slot 0 is to be ignored."""
-    memory: object = None
-
-
-class Reader:
-    """Each partition takes its own `fork`."""
-
-    def __init__(self, problem: Problem, predictors: frozenset[Factor] | None = None) -> None:
-        moments, self.absorbed = problem.moments, problem.absorbed
-        self.encoder = Encoder(moments.layout, predictors)
-        self.slots, self.origin = moments.slots.frozen(), moments.origin
-        self.frequency = moments.layout.spec.rules.frequency
-        self.dense = len(self.slots) if self.absorbed else len(self.origin)
-        """How many of the regressed slots are dense."""
-        self._response = moments.layout.column_of_factor(problem.model.response)
-        alive = self.absorbed.alive if self.absorbed else ()
-        self._has_singletons = not all(each.all() for each in alive)
-
-    def fork(self) -> Self:
-        result = copy.copy(self)
-        result.slots = self.slots.frozen()
-        return result
-
-    def read(self, batch: ArrowBatch) -> ReadRows:
-        encoded = self.encoder.encode(batch)
-        cells, keep = self.slots.encode(encoded), encoded.keep
-        tile = workspace.tile(len(self.origin))
-        stored = Operands(encoded.view(cells, UNWEIGHTED), self.slots.sparse, self.origin, tile)
-        if self.absorbed is None:
-            return ReadRows(encoded, cells, stored, stored)
-        levels = self.slots.of_effects(cells)
-        for alive, codes in (
-            zip(self.absorbed.alive, levels, strict=True) if self._has_singletons else ()
-        ):
-            keep &= alive[codes]
-        if self.encoder.predicting:
-            self._require_comparable(levels, encoded)
-        values = (np.zeros if self.dense > len(self.origin) else np.empty)((self.dense, len(keep)))
-        expand(*stored, values)
-        if self.encoder.predicting and not np.isfinite(values).all():
-            raise too_large(encoded, cells, self.slots)
-        for effects, codes in zip(self.absorbed.effects, levels, strict=True):
-            subtract_effects(values, codes, effects)
-        view, tile = frame_of(values, keep), workspace.tile(self.dense)
-        regressed = Operands(view, NO_CATEGORIES, np.zeros(self.dense), tile)
-        return ReadRows(encoded, cells, stored, regressed, values)
-
-    def empty_products(self) -> Products:
-        """For sums over regressed rows."""
-        if self.absorbed is None:
-            return self.slots.empty_products()
-        return Products(dense_slots(self.dense), self.dense, self._response)
-
-    def _require_comparable(self, levels: Codes, encoded: Batch) -> None:
-        assert self.absorbed is not None
-        for first, second, own, other in self.absorbed.components:
-            apart = encoded.keep & (own[levels[first]] != other[levels[second]])
-            if apart.any():
-                groups = self.slots.of_effects(self.slots.groups)
-                names = " and ".join("^".join(groups[index].names) for index in (first, second))
-                raise DataError(
-                    f"No chain of fitted rows connects the {names} of "
-                    f"{encoded.start.describe(int(apart.argmax()))}, so their sum is unknown."
-                )
-        if slack := self.absorbed.slack:
-            change = sum(each[codes] for each, codes in zip(slack, levels, strict=True))
-            if (unknown := encoded.keep & (np.abs(change) > _IDENTIFIED)).any():
-                raise DataError(
-                    "The fitted rows do not determine the sum of the fixed effects of "
-                    f"{encoded.start.describe(int(unknown.argmax()))}: in them, some effects "
-                    "follow from the others."
-                )
-
-
 @dataclass(frozen=True)
 class Tally:
+    """What tells whether a further pass saw the rows that were fitted."""
+
     rows: int = 0
     sse: float = 0.0
 
     @classmethod
     def of(cls, block: RowBlock) -> Tally:
-        squares = sum_of_squares(block.residual, block.encoded.weights, block.keep)
+        squares = sum_of_squares(block.residual, block.batch.weights, block.keep)
         return cls(int(np.count_nonzero(block.keep)), squares)
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(self.rows + other.rows, self.sse + other.sse)
 
-    def require_fitted(self, fit: Solution, model: RowModel) -> None:
-        fit = getattr(fit, "_solution", fit)
-        rows, rounding = fit.problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
+    def require_fitted(self, solution: Solution, model: RowModel) -> None:
+        rows, rounding = solution.problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
         # An SSE of zero stands for any that is below the noise.
-        noise = 2 * np.abs(model.residual[0, 0]) @ fit.problem.geometry().noise
-        slack = 1e-10 * fit.sse + rounding * math.sqrt(fit.sse) + noise**2
+        noise = 2 * np.abs(model.residual[0, 0]) @ solution.problem.geometry().noise
+        slack = 1e-10 * solution.sse + rounding * math.sqrt(solution.sse) + noise**2
         if self.rows != rows:
             difference = f"it has {self.rows:,} usable rows, and the fit had {rows:,}"
-        elif not abs(self.sse - fit.sse) <= slack:
-            difference = f"its SSE is {self.sse:.12g}, and that of the fit is {fit.sse:.12g}"
+        elif not abs(self.sse - solution.sse) <= slack:
+            difference = f"its SSE is {self.sse:.12g}, and that of the fit is {solution.sse:.12g}"
         else:
             return
         raise DataError(

@@ -1,134 +1,47 @@
-"""A model posed on a state."""
+"""What a solve leaves, which is all that other code may ask of a fit."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from streamreg.design.layout import Layout
-from streamreg.effects.absorbed import Absorbed, absorb_one, swamping
-from streamreg.errors import DataError
-from streamreg.formula import Model
+from streamreg.design.design import Design
 from streamreg.kernels.compile import Floats
-from streamreg.moments.directions import ColumnFinder, Columns
-from streamreg.moments.geometry import Geometry
-from streamreg.moments.moments import Counts, Moments
+from streamreg.moments.directions import Columns
 from streamreg.moments.products import Products
 from streamreg.solve.least_squares import Regression, least_squares, two_stage
-
-_SWAMPED, _LOST = 1e8, 1e20  # times the fitted rows' squares
-_HUGE = 1e8
+from streamreg.solve.problem import Problem
 
 
 @dataclass(frozen=True)
-class Problem:
-    model: Model
-    moments: Moments
-    several_effects: Absorbed | None = None
-    """Two or more fixed effects take more than the state to absorb."""
-    with_singletons: Moments | None = None
-    """The sums of all rows, where `moments` had to be made without the singletons."""
-
-    def __post_init__(self) -> None:
-        if not self.moments.counts.rows:
-            raise no_usable_rows(self.moments)
-
-    @cached_property
-    def absorbed(self) -> Absorbed | None:
-        return absorb_one(self.moments) if len(self.moments.effects) == 1 else self.several_effects
-
-    @property
-    def counts(self) -> Counts:
-        return self.absorbed.counts if self.absorbed else self.moments.counts
-
-    @property
-    def df_within(self) -> int:
-        """The observations, less the parameters of the fixed effects."""
-        return self.counts.nobs - (self.absorbed.parameters if self.absorbed else 0)
-
-    @property
-    def state(self) -> Moments:
-        return self.with_singletons or self.moments
-
-    @property
-    def is_swamped(self) -> bool:
-        """Whether singletons are so large that the sums are better made again without them."""
-        return self.absorbed is not None and swamping(self.moments, self.absorbed).max() > _SWAMPED
-
-    def catalogue(self) -> ColumnFinder:
-        return self._catalogue
-
-    @cached_property
-    def _catalogue(self) -> ColumnFinder:
-        return ColumnFinder(self.moments, self.absorbed.total.sums[0] if self.absorbed else None)
-
-    def geometry(self) -> Geometry:
-        """Of the columns as they are regressed: less their fixed effects."""
-        return self.absorbed.within if self.absorbed else self.total_geometry()
-
-    def total_geometry(self) -> Geometry:
-        return self.absorbed.total if self.absorbed else Geometry.of(self.moments.symmetric())
-
-    def all_columns(self) -> Columns:
-        exogenous, endogenous, instruments, outcome = self.parts()
-        return exogenous + endogenous + instruments + outcome
-
-    def outcome_squares(self, geometry: Geometry, centred: bool) -> float:
-        catalogue = self.catalogue()
-        both = catalogue.constant() + catalogue.outcome(self.model)
-        return float(geometry.residuals(both.directions, both.rounding, int(centred)).squares[1])
-
-    def solve(self) -> Solution:
-        if not self.counts.rows:
-            raise DataError("No usable rows: every row is alone in a level of a fixed effect.")
-        self._require_digits()
-        if self.model.instruments:
-            return Solution.of(self, two_stage(self.geometry(), *self.parts()))
-        catalogue = self.catalogue()
-        return self.regress(catalogue.design(self.model), catalogue.outcome(self.model))
-
-    def regress(self, columns: Columns, outcome: Columns) -> Solution:
-        return Solution.of(self, least_squares(self.geometry(), columns, outcome))
-
-    def _require_digits(self) -> None:
-        if self.absorbed is None:
-            return
-        # A column that varies only among singletons loses all its digits too, but rightly.
-        is_huge = np.abs(self.moments.extent[:, 1:]).max(axis=0) > _HUGE
-        if (lost := is_huge & (swamping(self.moments, self.absorbed) > _LOST)).any():
-            name = self.moments.layout.name(1 + int(lost.argmax()))
-            raise DataError(
-                f"A singleton row has so large a value of {name} that the sums of the other rows "
-                "are lost beside it. Rule it out with where=."
-            )
-
-    def parts(self) -> tuple[Columns, Columns, Columns, Columns]:
-        """The exogenous columns, the endogenous ones, the instruments and the outcome."""
-        catalogue, model = self.catalogue(), self.model
-        return (
-            catalogue.regressors(model),
-            catalogue.terms(model, model.endogenous, after=model.terms),
-            catalogue.terms(model, model.instruments, after=model.terms),
-            catalogue.outcome(model),
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Solution(Regression):
-    """A regression on the rows of a problem."""
+class Predictor:
+    """Coefficients on the columns of a problem, whatever found them."""
 
     problem: Problem
+    columns: Columns
+    coef: Floats
+    residual: Floats
+    """The direction of y − Xβ."""
+
+
+@dataclass(frozen=True)
+class Solution(Regression, Predictor):
+    """A regression on the rows of a problem."""
 
     @classmethod
-    def of(cls, problem: Problem, regression: Regression) -> Solution:
-        return cls(problem=problem, **vars(regression))
+    def of(cls, problem: Problem) -> Solution:
+        model, find = problem.model, problem.find
+        if problem.absorbed:
+            problem.absorbed.require_usable(problem.moments)
+        if model.instruments:
+            return cls(problem, **vars(two_stage(problem.geometry(), *find.parts(model))))
+        return regress(problem, find.solvable(model), find.outcome(model))
 
     @property
-    def layout(self) -> Layout:
-        return self.problem.moments.layout
+    def design(self) -> Design:
+        return self.problem.design
 
     @property
     def nobs(self) -> int:
@@ -137,7 +50,7 @@ class Solution(Regression):
     @property
     def effect_sizes(self) -> list[int]:
         """The levels of each fixed effect, without those of singletons."""
-        return self.problem.absorbed.levels if self.problem.absorbed else []
+        return self.problem.absorbed.sizes if self.problem.absorbed else []
 
     @property
     def df_resid(self) -> int:
@@ -150,23 +63,20 @@ class Solution(Regression):
     @property
     def row_axes(self) -> Floats:
         """Q, to apply to rows."""
-        return self.for_rows(self.orthonormal)
+        return for_rows(self.problem, self.orthonormal)
 
-    def for_rows(self, directions: Floats) -> Floats:
-        """Directions to apply to rows, of whose constant fixed effects leave nothing."""
-        directions = directions.copy()
-        if self.problem.absorbed:
-            directions[..., 0] = 0.0
-        return directions
+    def by_column(self, values: Floats) -> Floats:
+        """Read-only, and NaN for the columns that are aliased."""
+        result = np.where(self.kept, values, np.nan)
+        result.flags.writeable = False
+        return result
 
     def in_basis(self, products: Products) -> Floats:
         """Qᵀ·S·Q, for sums of products S of the rows as they are regressed."""
         absorbed = self.problem.absorbed
         products.move(np.zeros_like(products.origin) if absorbed else self.problem.moments.origin)
-        basis = self.for_rows(self.score_basis)
-        return (
-            Geometry.of(products.symmetric()).gram(basis, basis) / self.norms / self.norms[:, None]
-        )
+        basis = for_rows(self.problem, self.score_basis)
+        return products.geometry().gram(basis, basis) / self.norms / self.norms[:, None]
 
     def coordinates_of(self, other: Regression) -> Floats:
         """By column of this Q and column of the other's, their inner product."""
@@ -174,13 +84,13 @@ class Solution(Regression):
         return gram / self.norms[:, None] / other.norms
 
 
-def no_usable_rows(moments: Moments) -> DataError:
-    counts, layout = moments.counts, moments.layout
-    if counts.dropped:
-        cause = "a weight of zero or " * bool(counts.weightless) + "a missing value"
-        columns = ", ".join(list(layout.spec.request.columns)[:20])
-        return DataError(
-            f"No usable rows: all {counts.dropped:,} have {cause} in one of {columns}."
-        )
-    where = layout.spec.rules.where
-    return DataError(f"No usable rows: {f'none has {where}' if where else 'the data is empty'}.")
+def regress(problem: Problem, columns: Columns, outcome: Columns) -> Solution:
+    return Solution(problem, **vars(least_squares(problem.geometry(), columns, outcome)))
+
+
+def for_rows(problem: Problem, directions: Floats) -> Floats:
+    """Directions to apply to rows, of whose constant fixed effects leave nothing."""
+    directions = directions.copy()
+    if problem.absorbed:
+        directions[..., 0] = 0.0
+    return directions

@@ -18,16 +18,7 @@ from streamreg.moments.directions import Columns
 from streamreg.results.association import Correlation, correlation
 from streamreg.solve.penalties import Alphas
 from streamreg.state.small_batches import SmallBatches
-from streamreg.state.state import (
-    Deleted,
-    State,
-    absorbed,
-    empty_state,
-    finalized,
-    keeps_deleted,
-    load_tree,
-    problem_of,
-)
+from streamreg.state.state import Deleted, State, keeps_deleted, load_tree
 from streamreg.storage.archive import write_archive
 from streamreg.storage.atomic import PathLike
 
@@ -49,19 +40,24 @@ class Accumulator:
         where: str | None = None,
     ) -> None:
         self._small: SmallBatches | None
-        self.__setstate__(empty_state(formula, weights, freq_weights, where))
+        self.__setstate__(State.empty(formula, weights, freq_weights, where))
 
-    def __getstate__(self) -> State:
+    @property
+    def state(self) -> State:
+        """What it holds now, which no later update changes."""
         with self._lock:
             self._small = None  # Once it is shared, this state must not change.
             return self._state
+
+    def __getstate__(self) -> State:
+        return self.state
 
     def __setstate__(self, state: State) -> None:
         self._state, self._lock = state, threading.RLock()
         self._small = None
 
     @classmethod
-    def _of(cls, state: State) -> Self:
+    def of(cls, state: State) -> Self:
         result = cls.__new__(cls)
         result.__setstate__(state)
         return result
@@ -86,15 +82,17 @@ class Accumulator:
             small = self._small or self._own_state()
             if small and small.add(data):
                 return self
-            state = self.__getstate__()
-            part, ledger = absorbed(state, data, Runner(threads, executor, progress), keep_deleted)
+            state = self.state
+            part, ledger = state.of_new_rows(
+                data, Runner(threads, executor, progress), keep_deleted
+            )
             self._state = replace(state.merged([part]), ledger=ledger)
         return self
 
     def _own_state(self) -> SmallBatches | None:
         """Take a copy of the state that small batches may change in place, if they suit it."""
         state = self._state
-        if state.moments and state.has_rows and state.moments.encoder.is_plain:
+        if state.moments and state.has_rows and state.moments.design.is_plain:
             self._small = SmallBatches(state.moments.copy())
             self._state = replace(state, moments=self._small.moments)
         return self._small
@@ -104,7 +102,7 @@ class Accumulator:
         for other in others:
             if not isinstance(other, Accumulator):
                 raise StateError(f"Only accumulators merge, and this is a {type(other).__name__}.")
-        return self._of(self.__getstate__().merged(other.__getstate__() for other in others))
+        return self.of(self.state.merged(other.state for other in others))
 
     def __add__(self, other: Accumulator) -> Self:
         return self.merge(other) if isinstance(other, Accumulator) else NotImplemented
@@ -116,20 +114,20 @@ class Accumulator:
         """A new accumulator in which every row so far weighs `factor` times as much."""
         if not (isinstance(factor, Real | Decimal) and 0 < float(factor) <= 1):
             raise ModelError(f"The factor must be above 0 and at most 1, not {factor!r}.")
-        state = self.__getstate__()
+        state = self.state
         if state.moments is None:
-            return self._of(state)
+            return self.of(state)
         moments = state.moments.copy()
         moments.discount(float(factor))
-        return self._of(replace(state, moments=moments))
+        return self.of(replace(state, moments=moments))
 
     def finalize(self, formula: str | None = None) -> Fit:
         """The fit of the rows so far; with `formula`, that of a sub-model on the same rows."""
-        return finalized(self.__getstate__(), formula)
+        return self.state.fit(formula)
 
     def correlation(self) -> Correlation:
         """Pearson's r among the numeric columns, with tests."""
-        return correlation(problem_of(self.__getstate__()))
+        return correlation(self.state.problem())
 
     def ridge(self, alpha: float = 1.0, *, standardize: bool = False) -> PenalizedFit:
         """Minimize Σw·e² + alpha·‖b‖², as scikit-learn's `Ridge`. The intercept is free.
@@ -149,7 +147,7 @@ class Accumulator:
         return self.elastic_net_path([alpha], l1_ratio, standardize=standardize)[0]
 
     def ridge_path(self, alphas: Iterable[float], *, standardize: bool = False) -> PenaltyPath:
-        return ridge_path(self.__getstate__(), alphas, standardize)
+        return ridge_path(self.state.problem(), alphas, standardize)
 
     def lasso_path(self, alphas: Alphas = 100, *, standardize: bool = False) -> PenaltyPath:
         return self.elastic_net_path(alphas, 1.0, standardize=standardize)
@@ -158,7 +156,7 @@ class Accumulator:
         self, alphas: Alphas = 100, l1_ratio: float = 0.5, *, standardize: bool = False
     ) -> PenaltyPath:
         """A fit for each of `alphas`, or for that many, from the least that leaves no term down."""
-        return elastic_net_path(self.__getstate__(), alphas, l1_ratio, standardize)
+        return elastic_net_path(self.state.problem(), alphas, l1_ratio, standardize)
 
     def save(self, path: PathLike) -> None:
         """Replace the file atomically, and wait until it is on disk."""
@@ -167,7 +165,7 @@ class Accumulator:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return cls._of(load_tree(path, KIND, State.restored))
+        return cls.of(load_tree(path, KIND, State.restored))
 
     @property
     def formula(self) -> str:
@@ -202,13 +200,13 @@ class Accumulator:
         return float(self._products(1, 1)[0, 0])
 
     def _columns(self) -> tuple[Columns, Columns]:
-        problem = problem_of(self.__getstate__())
-        catalogue = problem.catalogue()
-        return catalogue.regressors(problem.model), catalogue.outcome(problem.model)
+        problem = self.state.problem()
+        find = problem.find
+        return find.regressors(problem.model), find.outcome(problem.model)
 
     def _products(self, first: int, second: int) -> Floats:
         with self._lock:
-            columns, geometry = self._columns(), problem_of(self._state).geometry()
+            columns, geometry = self._columns(), self._state.problem().geometry()
         return geometry.gram(columns[first].directions, columns[second].directions).copy()
 
     def __repr__(self) -> str:

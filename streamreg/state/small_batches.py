@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.batch import NO_CELLS, UNWEIGHTED, frame_of
-from streamreg.design.design import locate
 from streamreg.design.expressions.vectors import Kind
 from streamreg.design.kinds import FLOAT64_ROUNDING
 from streamreg.errors import StreamregError
-from streamreg.kernels import inputs as columns
 from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate
 from streamreg.kernels.compile import Floats, Integers, specialized
+from streamreg.kernels.memory import Inputs, float_inputs, view_of_matrix
 from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.moments import Moments
@@ -25,7 +23,6 @@ from streamreg.sources.frames import is_a, open_frame
 from streamreg.sources.pandas_internals import single_block
 
 _NO_RESPONSE = np.empty(0)
-_FLOAT64 = np.dtype(np.float64)
 _FLOAT64_ERRORS = np.array([[FLOAT64_ROUNDING], [0.0]])
 
 
@@ -37,15 +34,14 @@ class SmallBatches:
 
     def __init__(self, moments: Moments) -> None:
         self.moments, self._sums = moments, moments.products.sums
-        self._columns, layout = len(moments.origin), moments.layout
-        self._inputs = np.zeros((len(layout.inputs), columns.FIELDS), np.int64)
-        self._view = BatchView(
-            self._inputs, layout.multiplied, UNWEIGHTED, np.ones(0, bool), NO_CELLS
-        )
+        self._columns, design = len(moments.origin), moments.design
+        self._types: Integers | None = None
+        self._inputs = self._floats = float_inputs(len(design.inputs))
+        self._view: BatchView | None = None
         self._accumulate = _entry_point()
         self._rounding: Floats | None = None
-        self._names = [str(each.factor.expression.column) for each in layout.inputs]
-        self._takes_floats = all(kind is Kind.NUMBER for _, kind in layout.spec.kinds)
+        self._names = [str(each.factor.expression.column) for each in design.inputs]
+        self._takes_floats = all(kind is Kind.NUMBER for _, kind in design.spec.kinds)
         self._pair = _places_in_pair(self._names)
         self._headers: Any = None
         self._under_headers: Integers | None = None
@@ -65,7 +61,7 @@ class SmallBatches:
             frame = open_frame(data)
             if frame is None or not 0 < frame.size < FEW_ROWS:
                 return False
-            (partition,) = frame.partitions(self.moments.encoder.request)
+            (partition,) = frame.partitions(self.moments.design.request)
             batches = list(partition.batches())
         except StreamregError:
             return False
@@ -83,31 +79,29 @@ class SmallBatches:
         return (
             self._takes_floats
             and type(x) is type(y) is np.ndarray
-            and x.dtype is y.dtype is _FLOAT64
-            and x.ndim == 2
-            and y.ndim == 1
             and places is not None
-            and (rows := len(x)) < FEW_ROWS
-            and (len(y) == rows or y is _NO_RESPONSE)
-            and columns.locate_matrix(x, y, places, self._inputs)
-            and self._add(rows, _FLOAT64_ERRORS)
+            and x.ndim == 2
+            and len(x) < FEW_ROWS
+            and self._floats.point_at_pair(x, y, places)
+            and self._add(self._floats, _FLOAT64_ERRORS)
         )
 
     def _add_batch(self, data: pa.RecordBatch) -> bool:
-        plan = self.moments.encoder.plan_in_place(data.schema)
+        plan = self.moments.design.plan_in_place(data.schema)
         if plan is None or data.num_rows >= FEW_ROWS:
             return False
-        self._inputs[:] = plan.inputs
-        _exported = locate(data, self._inputs)
-        return self._add(data.num_rows, plan.rounding)
+        if plan.types is not self._types:
+            self._types, self._inputs = plan.types, Inputs(plan.types)
+        return self._add(self._inputs.point_at_arrow(data), plan.rounding)
 
-    def _add(self, rows: int, rounding: Floats) -> bool:
-        view = self._view
-        if len(view.keep) != rows:
-            view = self._view = view._replace(keep=np.ones(rows, bool))
+    def _add(self, inputs: Inputs, rounding: Floats) -> bool:
+        view, rows = self._view, inputs.rows
+        if view is None or view.inputs is not inputs.table or len(view.keep) != rows:
+            view = self._view = inputs.view(self.moments.design.multiplied, np.ones(rows, bool))
         tile, chunk = workspace.tile(self._columns), workspace.chunk(self._columns)
         outcome, _ = self._accumulate(view, 0, self._sums, tile, chunk, False)
         kept = int(chunk.sums.item(0)) if rows else 0
+        inputs.release()
         if kept < rows or outcome == TOO_LARGE:
             view.keep[:] = True
         if outcome == TOO_LARGE:
@@ -117,17 +111,15 @@ class SmallBatches:
         counts.observations += kept
         counts.dropped += rows - kept
         if rounding is not self._rounding and kept:
-            self._rounding, self.moments.rounding = (
-                rounding,
-                np.maximum(self.moments.rounding, rounding),
-            )
+            self._rounding = rounding
+            self.moments.rounding = np.maximum(self.moments.rounding, rounding)
             self.moments.rounding[:, 0] = 0.0  # The constant is exact.
         return True
 
 
 @cache
 def _entry_point() -> Callable[..., tuple[int, int]]:
-    view = frame_of(np.zeros((2, 1)), np.ones(1, bool))
+    view = view_of_matrix(np.zeros((2, 1)), np.ones(1, bool))
     sums = Products(dense_slots(2), 2, 1).sums
     return specialized(accumulate, view, 0, sums, workspace.tile(2), workspace.chunk(2), False)
 

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
+import numpy as np
+
 from streamreg.covariance import Sandwich
-from streamreg.design.design import Encoder
-from streamreg.design.layout import layout_of
+from streamreg.design.design import design_of
 from streamreg.design.spec import RowRules, Spec
-from streamreg.effects.gathering import first_pass
+from streamreg.effects import empty_moments
 from streamreg.engine.runner import Runner
 from streamreg.errors import DataError, ModelError, StateError
 from streamreg.formula import Formula, parse
 from streamreg.models.fit import Fit
 from streamreg.moments.moments import Moments
 from streamreg.results.instrument_tests import auxiliary_regressions
+from streamreg.solve.problem import Problem
 from streamreg.solve.refusals import require_one_pass
-from streamreg.solve.solution import Problem
+from streamreg.solve.solution import Solution
 from streamreg.sources import DataFile, Request, open_source
 from streamreg.sources.files.digests import Digests, digests_in
 from streamreg.sources.files.file_set import require_unchanged
 from streamreg.state.admission import admit
 from streamreg.state.ledger import Ledger
-from streamreg.storage.archive import interpreting, read_archive
+from streamreg.storage.archive import are, checked, interpreting, read_archive, require
 from streamreg.storage.atomic import PathLike
-from streamreg.storage.validation import check_spec, check_state, restore_checked
 
 Deleted = Literal["error", "keep"]
 Loaded = TypeVar("Loaded")
@@ -40,12 +42,43 @@ class Robust(NamedTuple):
 
     rows: list[float]
     aliased: list[str]
-    sandwiches: list[dict[str, Any]]
+    sandwiches: Sequence[Sandwich]
 
     @staticmethod
     def rows_of(moments: Moments) -> list[float]:
         """Every update or discount changes one of these."""
         return [moments.counts.rows, moments.products.weight]
+
+    def of(self, fit: Fit) -> Sequence[Sandwich] | str:
+        """The sandwiches for a fit of the state, or why it has none."""
+        problem = fit.solution.problem
+        if problem.model != problem.design.model:
+            change = "do not serve a sub-model"
+        elif (self.rows, self.aliased) != (self.rows_of(problem.moments), fit.aliased):
+            change = "are those of other rows than it has now"
+        else:
+            solutions = fit.solution, *(a.solution for a in auxiliary_regressions(fit.solution))
+            if [len(np.asarray(each.meat)) for each in self.sandwiches] != [
+                s.rank for s in solutions
+            ]:
+                raise StateError("The state's standard errors are not those of its model.")
+            return self.sandwiches
+        return (
+            f"The state's standard errors ({self.sandwiches[0].name}) {change}. Choose them again, "
+            "with fit.with_vcov(..., data) or with_vcov('classical'). On the command line, give "
+            "'streamreg summary' the option that you fitted with and the data, or --vcov classical."
+        )
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Robust:
+        sandwiches = [Sandwich(**each) for each in saved["sandwiches"]]
+        require(sandwiches, "its standard errors")
+        for each in sandwiches:
+            require(are(str, [each.name, each.note]), "the name of its errors")
+            require(are(int | float, [each.df, each.factor]), "the factors of its errors")
+            for matrix in [each.meat] if each.unknown is None else [each.meat, each.unknown]:
+                checked(matrix, (len(each.meat),) * 2, "a covariance")  # type: ignore[arg-type]
+        return cls(saved["rows"], saved["aliased"], sandwiches)
 
 
 @dataclass(frozen=True)
@@ -56,6 +89,67 @@ class State:
     """None until data has settled what the formula leaves open."""
     ledger: Ledger = field(default_factory=Ledger)
     robust: Robust | None = None
+
+    @classmethod
+    def empty(
+        cls, formula: str, weights: str | None, freq_weights: str | None, where: str | None
+    ) -> State:
+        parsed = parse(formula)
+        require_one_pass(parsed.outline, "An accumulator")
+        if pending := parsed.outline.pending:
+            raise ModelError(f"An accumulator never sees all the data at once. {pending[0].advice}")
+        return cls(parsed, RowRules.parse(weights, freq_weights, where))
+
+    @classmethod
+    def behind(cls, fit: Fit, formula: str) -> State:
+        """The state of a fit from `ols`, to be updated like any other."""
+        problem, ledger, robust = fit.solution.problem, Ledger(), None
+        moments = problem.with_singletons or problem.moments
+        if files := fit.source and fit.source.file_set():
+            ledger, _ = admit(ledger, files, partial(_digests, fit.runner))
+            files.require_unchanged()
+        if fit.robust and not isinstance(fit.robust, str):
+            robust = Robust(Robust.rows_of(moments), fit.aliased, fit.robust)
+        return cls(parse(formula), moments.design.rules, moments, ledger, robust)
+
+    def of_new_rows(self, data: Any, runner: Runner, keep_deleted: bool) -> tuple[State, Ledger]:
+        """A state of the rows in `data` that this one has not counted, and the ledger of both."""
+        source, ledger, part = open_source(data), self.ledger, State(self.formula, self.rules)
+        new: list[DataFile] = []
+        if files := source.file_set():
+            ledger, new = admit(ledger, files, partial(_digests, runner), keep_deleted)
+            skipped = len(files.files) - len(new)
+            _log.info(f"New files: {len(new):,}. Skipped as already counted: {skipped:,}.")
+            if not new:
+                return part, ledger
+            source = files.only(new)
+        if self.moments and self.has_rows:
+            template = self.moments.fresh()
+        else:
+            template = empty_moments(design_of(Spec.bind(self.formula, self.rules, source)))
+        moments = runner.fold(template, source)
+        require_unchanged(new)  # or the ledger would describe other bytes than were read
+        return replace(part, moments=moments), ledger
+
+    def problem(self, formula: str | None = None) -> Problem:
+        """With `formula`, that of a sub-model on the same rows."""
+        if self.moments is None:
+            raise DataError("No usable rows: the state has had no data yet.")
+        if formula is None:
+            return Problem.of(self.moments)
+        whole, parsed = self.moments.design.model, parse(formula)
+        parsed.require_no_lost_powers(self.moments.design.categorical)
+        bare = (
+            f.name for term in whole.terms for f in term.factors if f.expression.column == f.name
+        )
+        model = parsed.expand(list(dict.fromkeys(bare))).within(whole)
+        if set(model.effects) != set(whole.effects):
+            raise ModelError(f"A sub-model of {whole} must have the same fixed effects.")
+        return Problem.of(self.moments, model)
+
+    def fit(self, formula: str | None = None) -> Fit:
+        fit = Fit(Solution.of(self.problem(formula)), ())
+        return replace(fit, robust=self.robust.of(fit)) if self.robust else fit
 
     @property
     def has_rows(self) -> bool:
@@ -88,135 +182,46 @@ class State:
 
     def has_model_of(self, other: State) -> bool:
         if self.moments and other.moments and self.has_rows and other.has_rows:
-            return self.moments.layout.agrees_with(other.moments.layout)
-        same_terms = self.formula == other.formula or self._terms(other) == other._terms(self)
+            return self.moments.design.agrees_with(other.moments.design)
+        same_terms = self.formula == other.formula or _terms(self, other) == _terms(other, self)
         return same_terms and self.rules == other.rules
 
-    def _terms(self, other: State) -> object:
-        bound = self.moments or other.moments
-        return self.formula.expand(bound.layout.spec.model.columns if bound else ()).essence
-
     def describe(self) -> str:
-        model = self.moments.layout.spec.model if self.moments else self.formula
+        model = self.moments.design.model if self.moments else self.formula
         return f"'{model}{self.rules}'"
 
     def snapshot(self) -> dict[str, Any]:
-        moments = self.moments
+        moments, robust = self.moments, self.robust
         return {
             "formula": self.formula.text,
             "rules": self.rules.to_dict(),
-            "spec": moments and moments.layout.spec.to_dict(),
+            "spec": moments and moments.design.spec.to_dict(),
             "moments": moments and moments.snapshot(),
             "files": self.ledger.snapshot(),
-            "robust": self.robust and self.robust._asdict(),
+            "robust": robust
+            and {**robust._asdict(), "sandwiches": list(map(vars, robust.sandwiches))},
         }
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> State:
-        check_state(saved)
         moments, rules = None, RowRules.from_dict(saved["rules"])
         if saved["moments"] is not None:
-            spec = Spec.from_dict(saved["spec"])
-            check_spec(spec, rules)
-            moments = Moments(Encoder(layout_of(spec)))
-            restore_checked(moments, saved["moments"])
+            moments = empty_moments(design_of(Spec.from_dict(saved["spec"])))
+            require(moments.design.rules == rules, "its rules")
+            moments.restore(saved["moments"])
+        for file in saved["files"]:
+            texts = [file["path"], file["machine"], file["digest"], *chain(*file["keys"])]
+            require(are(str, texts) and "\0" not in file["path"], "the record of a file")
+            require(are(int, file["stamp"]) and are(bool, [file.get("deleted", False)]), "a stamp")
         ledger, robust = Ledger.restored(saved["files"]), saved.get("robust")
-        return cls(parse(saved["formula"]), rules, moments, ledger, robust and Robust(**robust))
+        return cls(
+            parse(saved["formula"]), rules, moments, ledger, robust and Robust.restored(robust)
+        )
 
 
-def empty_state(
-    formula: str, weights: str | None, freq_weights: str | None, where: str | None
-) -> State:
-    parsed = parse(formula)
-    outline = parsed.outline
-    require_one_pass(outline, "An accumulator")
-    if pending := outline.pending:
-        raise ModelError(f"An accumulator never sees all the data at once. {pending[0].advice}")
-    return State(parsed, RowRules.parse(weights, freq_weights, where))
-
-
-def keeps_deleted(deleted: Deleted) -> bool:
-    if not (isinstance(deleted, str) and deleted in get_args(Deleted)):
-        raise ModelError(f"deleted must be 'error' or 'keep', not {deleted!r}.")
-    return deleted == "keep"
-
-
-def absorbed(state: State, data: Any, runner: Runner, keep_deleted: bool) -> tuple[State, Ledger]:
-    """A state of the rows in `data` that `state` has not counted, and the ledger of both."""
-    source, ledger = open_source(data), state.ledger
-    part = State(state.formula, state.rules)
-    new: list[DataFile] = []
-    if files := source.file_set():
-        ledger, new = admit(ledger, files, partial(_digests, runner), keep_deleted)
-        skipped = len(files.files) - len(new)
-        _log.info(f"New files: {len(new):,}. Skipped as already counted: {skipped:,}.")
-        if not new:
-            return part, ledger
-        source = files.only(new)
-    if state.moments and state.has_rows:
-        spec = state.moments.layout.spec
-    else:
-        spec = Spec.bind(state.formula, state.rules, source)
-    moments = first_pass(spec, source, runner)
-    require_unchanged(new)  # or the ledger would describe other bytes than were read
-    return replace(part, moments=moments), ledger
-
-
-def state_of(fit: Fit, formula: str) -> State:
-    """The state behind a fit from `ols`, to be updated like any other."""
-    moments, source, ledger = fit._problem.state, fit._source, Ledger()
-    if files := source and source.file_set():
-        ledger, _ = admit(ledger, files, partial(_digests, fit._runner))
-        files.require_unchanged()
-    robust = None
-    if fit._robust and not isinstance(fit._robust, str):
-        sandwiches = [vars(each) for each in fit._robust]
-        robust = Robust(Robust.rows_of(moments), fit.aliased, sandwiches)
-    return State(parse(formula), moments.layout.spec.rules, moments, ledger, robust)
-
-
-def _digests(runner: Runner, files: list[DataFile]) -> list[str]:
-    return list(runner.stream(digests_in, Digests(files), Request({}), "Checksums"))
-
-
-def problem_of(state: State, formula: str | None = None) -> Problem:
-    if state.moments is None:
-        raise DataError("No usable rows: the state has had no data yet.")
-    spec = state.moments.layout.spec
-    if formula is None:
-        return Problem(spec.model, state.moments)
-    whole = spec.model
-    available = [
-        f.name for term in whole.terms for f in term.factors if f.expression.column == f.name
-    ]
-    parse(formula).require_no_lost_powers(spec.categorical)
-    model = parse(formula).expand(list(dict.fromkeys(available))).within(whole)
-    if set(model.effects) != set(whole.effects):
-        raise ModelError(f"A sub-model of {whole} must have the same fixed effects.")
-    return Problem(model, state.moments)
-
-
-def finalized(state: State, formula: str | None) -> Fit:
-    fit, robust = Fit.of(problem_of(state, formula), None, Runner()), state.robust
-    if robust is None:
-        return fit
-    own = robust.sandwiches[0]
-    if fit._problem.model != fit._solution.layout.spec.model:
-        change = "do not serve a sub-model"
-    elif (robust.rows, robust.aliased) != (Robust.rows_of(fit._problem.moments), fit.aliased):
-        change = "are those of other rows than it has now"
-    else:
-        sandwiches = [Sandwich(**each) for each in robust.sandwiches]
-        solutions = [fit._solution, *(a.solution for a in auxiliary_regressions(fit._solution))]
-        if [each.meat.shape for each in sandwiches] != [(s.rank,) * 2 for s in solutions]:  # type: ignore[union-attr]
-            raise StateError("The state's standard errors are not those of its model.")
-        return replace(fit, _robust=sandwiches)
-    return replace(
-        fit,
-        _robust=f"The state's standard errors ({own['name']}) {change}. Choose them again, with "
-        "fit.with_vcov(..., data) or with_vcov('classical'). On the command line, give "
-        "'streamreg summary' the option that you fitted with and the data, or --vcov classical.",
-    )
+def _terms(state: State, other: State) -> object:
+    bound = state.moments or other.moments
+    return state.formula.expand(bound.design.model.columns if bound else ()).essence
 
 
 def load_tree(path: PathLike, kind: str, restore: Callable[[Any], Loaded]) -> Loaded:
@@ -225,3 +230,13 @@ def load_tree(path: PathLike, kind: str, restore: Callable[[Any], Loaded]) -> Lo
         raise StateError(f"{path} holds a saved {found}, where a saved {kind} is needed.")
     with interpreting(path):
         return restore(tree)
+
+
+def keeps_deleted(deleted: Deleted) -> bool:
+    if not (isinstance(deleted, str) and deleted in get_args(Deleted)):
+        raise ModelError(f"deleted must be 'error' or 'keep', not {deleted!r}.")
+    return deleted == "keep"
+
+
+def _digests(runner: Runner, files: list[DataFile]) -> list[str]:
+    return list(runner.stream(digests_in, Digests(files), Request({}), "Checksums"))

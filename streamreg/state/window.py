@@ -12,18 +12,9 @@ from typing import Any, Self
 from streamreg.engine.runner import Runner
 from streamreg.errors import ModelError, printable
 from streamreg.models.fit import Fit
-from streamreg.state.state import (
-    Deleted,
-    State,
-    absorbed,
-    empty_state,
-    finalized,
-    keeps_deleted,
-    load_tree,
-)
-from streamreg.storage.archive import write_archive
+from streamreg.state.state import Deleted, State, keeps_deleted, load_tree
+from streamreg.storage.archive import require, write_archive
 from streamreg.storage.atomic import PathLike
-from streamreg.storage.validation import require
 
 KIND = "window"
 
@@ -51,7 +42,7 @@ class Window:
         where: str | None = None,
     ) -> None:
         self.size, self._lock = _whole(size), threading.RLock()
-        self._blank = self._recent_total = empty_state(formula, weights, freq_weights, where)
+        self._blank = self._recent_total = State.empty(formula, weights, freq_weights, where)
         self._seen = self._blank
         """The model as the data has settled it, and every file that was ever counted."""
         self._older: list[State] = []
@@ -83,7 +74,7 @@ class Window:
         """
         runner, keep_deleted = Runner(threads, executor, progress), keeps_deleted(deleted)
         with self._lock:
-            part, ledger = absorbed(self._seen, data, runner, keep_deleted)
+            part, ledger = self._seen.of_new_rows(data, runner, keep_deleted)
             settled = self._seen if self._seen.has_rows or part.moments is None else part
             if part.moments is not None:
                 self._push(part)
@@ -108,7 +99,7 @@ class Window:
         """The fit of the rows in the window; with `formula`, that of a sub-model."""
         with self._lock:
             total = self._blank.merged([*self._older[-1:], self._recent_total])
-        return finalized(total, formula)
+        return total.fit(formula)
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:

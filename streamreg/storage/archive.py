@@ -108,3 +108,24 @@ def _parsed(data: memoryview) -> tuple[str, dict[str, Any]]:
         return np.frombuffer(blob, node["dtype"]).reshape(node["shape"]).astype(node["dtype"][1:])
 
     return header["kind"], resolve(header["content"])
+
+
+def require(condition: object, what: str) -> None:
+    """For what is restored: kernels check no bounds, so nothing saved may reach them unchecked."""
+    if not condition:
+        raise ValueError(f"it is inconsistent in {what}.")
+
+
+def checked(array: Any, shape: tuple[int, ...], name: str, dtype: Any = np.float64) -> Any:
+    require(isinstance(array, np.ndarray) and array.dtype == dtype, f"the type of {name}")
+    require(array.shape == shape, f"the shape of {name}")
+    require(np.isfinite(array).all(), f"the values of {name}")
+    return array
+
+
+def are(kind: Any, items: object) -> bool:
+    return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)
+
+
+def is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**63

@@ -108,7 +108,7 @@ def test_frequency_weights_are_repeated_rows(make):
     for name in ("reset", "breusch_pagan", "jarque_bera"):
         assert found.tests[name].statistic == approx(expected.tests[name].statistic)
         assert found.tests[name].df == expected.tests[name].df
-    assert found._pictures.quantiles == approx(expected._pictures.quantiles, rel=0.004)
+    assert found.pictures.quantiles == approx(expected.pictures.quantiles, rel=0.004)
     assert found.tests["durbin_watson"].verdict == "untested"
 
 
@@ -163,7 +163,7 @@ def test_workers_change_no_bit(make, tmp_path):
     def run(**options):
         found = sr.ols("y ~ x + g", tmp_path, weights="w", **options).diagnose()
         found = pickle.loads(pickle.dumps(found))
-        cloud = found._pictures.fitted.cloud
+        cloud = found.pictures.fitted.cloud
         return statistics(found), found.influential, cloud.counts.tolist(), str(found.summary())
 
     expected = run(threads=1)

@@ -61,7 +61,7 @@ def test_a_later_pass_starts_again_with_the_one_before(folder, tmp_path):
     options = {"vcov": "HC1", "checkpoint": tmp_path / "progress"}
     interrupt(FILES + 3, FORMULA, folder, **options)
     kind, saved = read_archive(options["checkpoint"])
-    saved["passes"]["Fitting"]["partitions"] += 1
+    saved["passes"]["moments"]["partitions"] += 1
     write_archive(options["checkpoint"], kind, saved)
     with counting_reads() as reads:
         sr.ols(FORMULA, folder, **options)

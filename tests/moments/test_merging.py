@@ -90,7 +90,7 @@ def test_a_sub_model_is_the_fit_on_the_same_rows(formula):
     fit, expected = state.finalize(formula), sr.ols(formula, table, weights="w", where=complete)
     assert_same_fit(fit, expected)
     assert_close(fit.with_vcov("HC3", table).stderr, expected.with_vcov("HC3").stderr)
-    new = table.drop_null().select(expected._problem.model.columns[1:] or ["k"])
+    new = table.drop_null().select(expected.solution.problem.model.columns[1:] or ["k"])
     predictions = [
         each.predict(new, "prediction", flag_extrapolation=True) for each in (fit, expected)
     ]

@@ -39,7 +39,7 @@ def png(figure: Figure, dpi: int) -> bytes:
 
 
 def curve_panels(results: Diagnostics) -> list[Panel]:
-    scatter = results._pictures.scatter
+    scatter = results.pictures.scatter
     return [partial(plots.fitted_curve, scatter=scatter)] if scatter else []
 
 
@@ -49,8 +49,8 @@ def check_panels(results: Diagnostics) -> list[Panel]:
 
 def predictor_panels(results: Diagnostics) -> list[Panel]:
     return [
-        *(partial(plots.against, view=view) for view in results._pictures.predictors),
-        *(partial(plots.by_level, category=each) for each in results._pictures.categories),
+        *(partial(plots.against, view=view) for view in results.pictures.predictors),
+        *(partial(plots.by_level, category=each) for each in results.pictures.categories),
     ]
 
 
@@ -65,6 +65,6 @@ def arrange(drawn: Sequence[Panel], columns: int = _COLUMNS, zoom: float = 1.0) 
 
 def overview(results: Diagnostics) -> Figure:
     figure = arrange([*check_panels(results), *curve_panels(results), *predictor_panels(results)])
-    title = f"{shortened(model_title(results), 90)}   ({results._fit.nobs:,} observations)"
+    title = f"{shortened(model_title(results), 90)}   ({results.fit.nobs:,} observations)"
     figure.suptitle(title, size=12, parse_math=False)
     return figure

@@ -21,7 +21,7 @@ _HAIRLINE = 0.02  # decades; wild values leave the other rows so little range of
 
 
 def against_fitted(axes: Axes, results: Diagnostics) -> None:
-    against(axes, results._pictures.fitted, "fitted values")
+    against(axes, results.pictures.fitted, "fitted values")
 
 
 def against(axes: Axes, view: View, name: str = "") -> None:
@@ -30,12 +30,12 @@ def against(axes: Axes, view: View, name: str = "") -> None:
 
 
 def scale_location(axes: Axes, results: Diagnostics) -> None:
-    view = results._pictures.scale_location
+    view = results.pictures.scale_location
     drawing.draw_view(axes, view, "Scale and location", "√|standardized residual|")
 
 
 def normal_quantiles(axes: Axes, results: Diagnostics) -> None:
-    normal, found = results._pictures.quantiles
+    normal, found = results.pictures.quantiles
     drawing.draw_points(axes, normal, found)
     # The line through the quartiles follows the bulk, whatever the tails do.
     low, high = np.interp([-0.6745, 0.6745], normal, found)
@@ -46,7 +46,7 @@ def normal_quantiles(axes: Axes, results: Diagnostics) -> None:
 
 
 def row_order(axes: Axes, results: Diagnostics) -> None:
-    counts, sums, squares, least, greatest = results._pictures.runs
+    counts, sums, squares, least, greatest = results.pictures.runs
     ends, means = np.cumsum(counts), sums / counts
     if counts.max() == 1:
         axes.plot(ends, means, color=PALE, linewidth=0.8, zorder=0)
@@ -66,7 +66,7 @@ def row_order(axes: Axes, results: Diagnostics) -> None:
 
 
 def autocorrelations(axes: Axes, results: Diagnostics) -> None:
-    found, chance = results.autocorrelations, 1.96 / np.sqrt(results._fit.nobs)
+    found, chance = results.autocorrelations, 1.96 / np.sqrt(results.fit.nobs)
     lags = np.arange(1, len(found) + 1, dtype=float)
     if len(found):
         axes.axhspan(-chance, chance, color=PALE, linewidth=0)
@@ -81,7 +81,7 @@ def autocorrelations(axes: Axes, results: Diagnostics) -> None:
 
 
 def leverage(axes: Axes, results: Diagnostics) -> None:
-    cloud, top = results._pictures.leverage, results.influential.to_pydict()
+    cloud, top = results.pictures.leverage, results.influential.to_pydict()
     axes.set_xscale("log", nonpositive="mask")
     axes.margins(0.08)
     if top["leverage"] and (least := min(top["leverage"])) > 0:
@@ -101,7 +101,7 @@ def leverage(axes: Axes, results: Diagnostics) -> None:
     (low, high), heights = axes.get_xlim(), axes.get_ylim()
     h = np.geomspace(min(low, 0.5), min(high, 0.999), 100)
     for distance in (0.5, 1.0):
-        z = (1 - h) * np.sqrt(distance * results._fit._solution.rank / h)
+        z = (1 - h) * np.sqrt(distance * results.fit.solution.rank / h)
         axes.plot(h, z, h, -z, color=GREY, linewidth=0.8, linestyle=":")
     axes.set(xlim=(low, high), ylim=heights)
     drawing.name_points(axes, named)

@@ -47,7 +47,7 @@ tbody th, tr > :first-child, .numbers td:last-child, .coefficients td:last-child
 
 
 def page(results: Diagnostics) -> str:
-    fit, title = results._fit, escape(text.model_title(results))
+    fit, title = results.fit, escape(text.model_title(results))
     sections = {
         "Findings": text.findings_html(results.findings),
         "Fitted curve": _curve(results),
@@ -78,7 +78,7 @@ def _curve(results: Diagnostics) -> str:
 
 
 def _residuals(results: Diagnostics) -> str:
-    dense = isinstance(results._pictures.fitted.cloud, Grid)
+    dense = isinstance(results.pictures.fitted.cloud, Grid)
     shading = "Darker cells hold more rows, on a logarithmic scale. " * dense
     return (
         f"<p>{shading}Where the model suits the data, the orange lines are level and the normal "
@@ -90,7 +90,7 @@ def _residuals(results: Diagnostics) -> str:
 def _predictors(results: Diagnostics) -> str:
     if not (drawn := figures.predictor_panels(results)):
         return ""
-    shown, count = len(results._pictures.predictors), results._pictures.predictor_count
+    shown, count = len(results.pictures.predictors), results.pictures.predictor_count
     choice = f"<p>The {shown} of {count:,} numeric predictors whose mean residual strays most.</p>"
     return choice * (shown < count) + _image(figures.arrange(drawn), "Residuals by predictor")
 

@@ -7,7 +7,6 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from streamreg.diagnostics.assumptions import allows_dependence
 from streamreg.diagnostics.diagnosis import Diagnostics
 from streamreg.diagnostics.findings import Finding, Verdict
 from streamreg.errors import printable
@@ -56,8 +55,8 @@ def headline(results: Diagnostics) -> str:
 
 
 def model_title(results: Diagnostics) -> str:
-    fit = results._fit
-    return shortened(f"{fit.formula}{fit._problem.moments.layout.spec.rules}", 200)
+    fit = results.fit
+    return shortened(f"{fit.formula}{fit.solution.design.rules}", 200)
 
 
 def test_table(results: Diagnostics) -> Table:
@@ -82,7 +81,7 @@ def _assumed(results: Diagnostics) -> str:
     ) + (
         "Those on linearity, variance and normality allow for as much dependence among rows as "
         "the fit's standard errors show."
-        if allows_dependence(results._fit)
+        if results.fit.sandwich.allows_dependence
         else "Like the fit's standard errors, the verdicts take rows to be independent."
     )
 
