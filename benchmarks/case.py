@@ -54,9 +54,9 @@ class Data:
         sample = next(self.spec.batches(UNSCALED_ROWS))
         schema = tuple(sample.schema.names)
         nullable = tuple(name for name in schema if sample[name].null_count)
-        return Job(self._stored(folder), formula, schema, nullable, scratch)
+        return Job(self.stored(folder), formula, schema, nullable, scratch)
 
-    def _stored(self, folder: Path) -> Path:
+    def stored(self, folder: Path) -> Path:
         """Generate the files, unless an earlier run did."""
         digest = hashlib.sha256(repr(self).encode()).hexdigest()[:8]
         name = f"{type(self.spec).__name__.lower()}-{self.spec.rows}-{digest}"
@@ -73,7 +73,7 @@ class Data:
     def _write(self, path: Path, folder: Path) -> Path:
         if self.copies == 1:
             return self.spec.write(path, files=self.files)
-        original = replace(self, copies=1)._stored(folder)
+        original = replace(self, copies=1).stored(folder)
         path.mkdir()
         for index in range(self.copies):
             shutil.copyfile(original, path / f"part-{index}{self.suffix}")

@@ -17,7 +17,7 @@ NOISE = RNG.integers(-(2**10), 2**10, 1500) / 2**10
 @pytest.fixture
 def shortcuts(monkeypatch):
     monkeypatch.setattr(least_squares, "_MANY_COLUMNS", 256)
-    taken, solve = [], least_squares._by_cholesky
+    taken, solve = [], vars(least_squares)["_by_cholesky"]
     monkeypatch.setattr(
         least_squares, "_by_cholesky", lambda *a: taken.append(solve(*a)) or taken[-1]
     )

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import streamreg as sr
+from streamreg.engine import Runner
 from streamreg.errors import DataError, StateError
 from streamreg.sources import DataFile
-from streamreg.state import state as states
 from streamreg.state.ledger import Ledger, Record, Stamp
 from tests.support.common import FORMULA, assert_agrees, expected, frame, pooled, write, write_all
 
@@ -140,12 +140,12 @@ def test_a_backup_does_not_hide_a_change(state, frames):
 
 
 def test_a_file_that_changes_while_it_is_read(monkeypatch):
-    def first_pass(*arguments, original=states.first_pass):
+    def fold(*arguments, original=Runner.fold):
         moments = original(*arguments)
         write(DATA / "part-0.parquet", frame(9, rows=50))
         return moments
 
-    monkeypatch.setattr(states, "first_pass", first_pass)
+    monkeypatch.setattr(Runner, "fold", fold)
     state = sr.Accumulator(FORMULA)
     with pytest.raises(DataError, match="has changed"):
         state.update(DATA)
