@@ -1,5 +1,6 @@
 """A scikit-learn regressor whose `partial_fit` is exact."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -62,7 +63,7 @@ class StreamingRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         state.update({**columns, "y": y, "w": weights}, progress=False)
         formula = None if self.fit_intercept else "y ~ 0 + ."
         coef = elastic_net_path(
-            state.state.problem(formula), [self.alpha], self.l1_ratio, False
+            partial(state.state.problem, formula), [self.alpha], self.l1_ratio, False
         ).coef[0]
         self.state_: Accumulator = state
         self.coef_: Floats = coef[-X.shape[1] :].copy()

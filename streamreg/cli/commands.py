@@ -6,28 +6,24 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
-from streamreg.cli.settings import (
-    check_outputs,
-    locked,
-    row_rules_of,
-    runner_options,
-    source_of,
-    vcov_of,
-)
-from streamreg.covariance import covariance_of
-from streamreg.design.spec import RowRules
-from streamreg.engine.runner import Runner
-from streamreg.errors import DataError, ModelError, StateError
+from streamreg.cli.arguments import CSV_OPTIONS
+from streamreg.covariance import Cluster, NeweyWest, Vcov, covariance_of
+from streamreg.design import RowRules
+from streamreg.engine import Runner
+from streamreg.errors import DataError, MissingExtraError, ModelError, OutputError, StateError
 from streamreg.formula import parse
 from streamreg.models.by_group import GroupFits, ols_by
 from streamreg.models.fit import Fit
 from streamreg.models.ols import ols
-from streamreg.solve.refusals import require_one_pass, require_plain
+from streamreg.results import require_not_input
+from streamreg.solve import require_one_pass, require_plain
+from streamreg.sources import Source, csv, open_source
 from streamreg.sources.streams import already_read
 from streamreg.state.accumulator import Accumulator
 from streamreg.state.state import State
-from streamreg.storage.atomic import local_path
+from streamreg.storage import local_path, remove_leftovers
 
 _log = logging.getLogger("streamreg")
 
@@ -174,3 +170,80 @@ def _saved_fit(options: Namespace, rows: list[str], formula: str | None = None) 
     with runner_options(options) as running:
         result = replace(result, runner=Runner(**running))
         yield result.with_vcov(vcov, source_of(options, rows) if rows else None) if vcov else result
+
+
+_log = logging.getLogger("streamreg")
+
+
+def source_of(options: Namespace, paths: list[str] | None = None) -> Source:
+    given = {name: value for name in CSV_OPTIONS if (value := getattr(options, name)) is not None}
+    paths = paths or options.data
+    return csv(paths, **given) if given else open_source(paths)
+
+
+def row_rules_of(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("weights", "freq_weights", "where")}
+
+
+def vcov_of(options: Namespace) -> Vcov | None:
+    if options.newey_west is not None:
+        return NeweyWest(options.newey_west, time=options.time, unit=options.unit)
+    if options.time or options.unit:
+        raise ModelError("--time and --unit need --newey-west LAGS.")
+    return Cluster(*options.cluster) if options.cluster else options.vcov
+
+
+def check_outputs(source: Source, *paths: str | None) -> None:
+    """Before the long work, and not after it."""
+    given = [path for path in paths if path]
+    if len(set(map(local_path, given))) < len(given):
+        raise OutputError(f"Each of {', '.join(given)} needs a path of its own.")
+    for path in given:
+        require_not_input(path, source.paths())
+        if not local_path(path).parent.is_dir():
+            raise OutputError(f"Cannot write {path}: its folder does not exist.")
+
+
+@contextmanager
+def runner_options(options: Namespace) -> Iterator[dict[str, Any]]:
+    """The arguments that say where and how a pass runs."""
+    running = {"threads": options.threads, "progress": options.progress}
+    if options.scheduler is None:
+        yield running
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise MissingExtraError("dask") from error
+    try:
+        client = Client(options.scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"Cannot reach a Dask scheduler at {options.scheduler}: {error}"
+        ) from error
+    with client:
+        yield {**running, "executor": client}
+
+
+@contextmanager
+def locked(state: str) -> Iterator[None]:
+    """Wait until no other command is writing this state."""
+    from filelock import FileLock, Timeout
+
+    path = local_path(state)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    if not path.parent.is_dir():
+        raise OutputError(f"Cannot write {state}: its folder does not exist.")
+    try:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            _log.info(f"Waiting for another command to finish with {state}.")
+            lock.acquire()
+    except OSError as error:
+        raise OutputError(f"Cannot lock {state}: {error.strerror or error}.") from error
+    try:
+        remove_leftovers(path)
+        yield
+    finally:
+        lock.release()

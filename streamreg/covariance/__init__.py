@@ -1,9 +1,10 @@
 """The kinds of standard errors, one to a file, and the pass that serves them all."""
 
-from streamreg.covariance.base import Classical, Covariance, Sandwich
+from streamreg.covariance.base import Classical, Covariance, Sandwich, square_root
 from streamreg.covariance.cluster import Cluster
 from streamreg.covariance.heteroscedastic import Heteroscedastic
 from streamreg.covariance.newey_west import NeweyWest
+from streamreg.covariance.scores import MissingIds, estimate
 from streamreg.errors import unknown_name
 
 Vcov = str | Covariance
@@ -20,6 +21,3 @@ def covariance_of(vcov: Vcov) -> Covariance:
             return each
     known = (*map(str, _NAMED), "sr.Cluster(...)", "sr.NeweyWest(...)")
     raise unknown_name("vcov", str(vcov), known)
-
-
-__all__ = ["Classical", "Cluster", "Covariance", "NeweyWest", "Sandwich", "Vcov", "covariance_of"]

@@ -14,11 +14,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from streamreg.design.spec import RowRules
+from streamreg.design import RowRules
 from streamreg.formula import Model
 from streamreg.kernels.compile import Floats
-from streamreg.solve.row_model import RowBlock, RowModel
-from streamreg.solve.solution import Solution
+from streamreg.solve import RowBlock, RowModel, Solution
 
 _SINGULAR = 1e-12  # of the largest eigenvalue
 _CANCELLED = 1e-13  # of the terms that add up to a variance

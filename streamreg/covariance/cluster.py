@@ -10,13 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich, square_root
-from streamreg.covariance.by_level import LevelScores
-from streamreg.design.layout import Layout
+from streamreg.covariance.scores import LevelScores
+from streamreg.design import Layout
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Codes, Integers
-from streamreg.solve.row_model import RowBlock, RowModel
-from streamreg.solve.solution import Solution
-from streamreg.storage.archive import checked
+from streamreg.solve import RowBlock, RowModel, Solution
+from streamreg.storage import checked
 
 _ROUNDING = 1e-10  # of the largest eigenvalue
 _REPAIRED = "The two-way covariance had negative eigenvalues, which were set to zero."

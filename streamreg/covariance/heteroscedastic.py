@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich
-from streamreg.design.spec import RowRules
+from streamreg.design import RowRules
 from streamreg.formula import Model
-from streamreg.solve.refusals import require_leverage
-from streamreg.solve.row_model import RowBlock, RowModel
-from streamreg.solve.solution import Solution
+from streamreg.solve import RowBlock, RowModel, Solution, require_leverage
 
 
 @dataclass(frozen=True)

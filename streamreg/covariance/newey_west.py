@@ -10,19 +10,16 @@ import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.periods import bartlett, describe_lags, periods_of, require_lags
-from streamreg.design.levels import Levels
-from streamreg.design.spec import RowRules
+from streamreg.design import Levels, RowRules
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
+from streamreg.kernels.batch_memory import view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.memory import view_of_matrix
-from streamreg.kernels.residual_sums import moving_sums
-from streamreg.moments.products import Products, dense_slots
-from streamreg.moments.sliding import SlidingSums
-from streamreg.solve.row_model import RowBlock, RowModel
-from streamreg.solve.solution import Solution
-from streamreg.storage.scratch import Buckets
+from streamreg.kernels.row_values import moving_sums
+from streamreg.moments import Products, SlidingSums, dense_slots
+from streamreg.solve import RowBlock, RowModel, Solution
+from streamreg.storage import Buckets
 
 
 @dataclass(frozen=True)

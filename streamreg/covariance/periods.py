@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.conversion import vector_of
-from streamreg.design.expressions.times import wall_clock
-from streamreg.design.expressions.vectors import DAY, NANOS, Numbers, Times
+from streamreg.design import DAY, NANOS, Numbers, Times, vector_of, wall_clock
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats, Integers
 

@@ -1,1 +1,30 @@
 """A batch and a formula become numeric columns, labels and a row mask."""
+
+from streamreg.design.batch import Batch, drop_missing
+from streamreg.design.design import Design, design_of
+from streamreg.design.expressions import evaluate
+from streamreg.design.expressions.evaluation import result_type
+from streamreg.design.expressions.times import wall_clock
+from streamreg.design.expressions.vectors import (
+    DAY,
+    NANOS,
+    Kind,
+    Numbers,
+    Times,
+    as_floats,
+    vector_of,
+)
+from streamreg.design.kinds import FLOAT64_ROUNDING, UNITS, kind_of, value_type
+from streamreg.design.layout import (
+    ARGUMENT,
+    MAX_TERMS,
+    Grouping,
+    Layout,
+    Product,
+    factor_columns,
+    multiply,
+    sorted_factors,
+    too_many_columns,
+)
+from streamreg.design.levels import Levels, grown, ordered_levels, python_levels, reference_level
+from streamreg.design.spec import RowRules, Spec

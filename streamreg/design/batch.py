@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.conversion import bits
-from streamreg.design.expressions.vectors import Rounding
+from streamreg.design.expressions.vectors import Rounding, bits
 from streamreg.formula import Expression
+from streamreg.kernels.batch_memory import NO_CELLS, UNWEIGHTED, Inputs
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
-from streamreg.kernels.memory import NO_CELLS, UNWEIGHTED, Inputs
 from streamreg.kernels.tiles import BatchView
 from streamreg.sources import Position
 from streamreg.sources.arrays import values_view

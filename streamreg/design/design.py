@@ -11,24 +11,17 @@ import pyarrow as pa
 
 from streamreg.design.batch import Batch, drop_missing
 from streamreg.design.expressions import evaluate
-from streamreg.design.expressions.conversion import as_floats, bits
 from streamreg.design.expressions.evaluation import Evaluated
-from streamreg.design.expressions.vectors import Kind
-from streamreg.design.kinds import (
-    FLOAT64_ROUNDING,
-    is_readable_as,
-    kind_of,
-    readable,
-    storage_of,
-)
+from streamreg.design.expressions.vectors import Kind, as_floats, bits
+from streamreg.design.kinds import FLOAT64_ROUNDING, is_readable_as, kind_of, readable, storage_of
 from streamreg.design.layout import ARGUMENT, Layout
 from streamreg.design.spec import RowRules, Spec
 from streamreg.design.zones import in_zones
 from streamreg.errors import DataError
 from streamreg.formula import Expression, Factor, Spline
+from streamreg.kernels.batch_memory import Inputs, input_types
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.inputs import CHILD
-from streamreg.kernels.memory import Inputs, input_types
 from streamreg.kernels.splines import fill_basis
 from streamreg.sources import ArrowBatch, Position
 from streamreg.sources.arrays import from_numpy, record_batch

@@ -19,7 +19,7 @@ from streamreg.errors import DataError, FormulaError, ModelError
 from streamreg.formula import Category, Expression, Factor, Formula, Model, parse_expression
 from streamreg.formula.expression import Column
 from streamreg.sources import CATEGORY_MARK, Request, Source, Use
-from streamreg.storage.archive import are, require
+from streamreg.storage import are, require
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ import numpy as np
 
 from streamreg.diagnostics.findings import SIGNIFICANT, Check, Lead, Verdict, judge, percent, worst
 from streamreg.diagnostics.survey import Survey
-from streamreg.results.distributions import chi2_pvalue, f_pvalue, ratio
-from streamreg.results.estimates import Estimates
+from streamreg.results import Estimates, chi2_pvalue, f_pvalue, ratio
 
 # The effects from which a significant departure matters.
 _CURVATURE, _VARIANCE, _SKEWNESS, _KURTOSIS, _AUTOCORRELATION = 0.01, 0.2, 0.5, 1.0, 0.1

@@ -11,12 +11,10 @@ import numpy as np
 
 from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.residual_sums import add_curvature, add_powers
-from streamreg.moments.geometry import Geometry
-from streamreg.moments.products import Products
-from streamreg.results.estimates import Estimates
-from streamreg.solve.least_squares import Regression, least_squares
-from streamreg.solve.row_model import RowModel
+from streamreg.kernels.row_values import add_curvature, add_powers
+from streamreg.moments import Geometry, Products
+from streamreg.results import Estimates
+from streamreg.solve import Regression, RowModel, least_squares
 
 _ALIASED = 1e-10  # the share of a square below which what is left of it is rounding
 

@@ -18,16 +18,13 @@ from streamreg.diagnostics.pictures import Pictures, pictures_of
 from streamreg.diagnostics.plan import SurveyPlan
 from streamreg.diagnostics.survey import Survey
 from streamreg.diagnostics.wild import ruling_out, wild_values
-from streamreg.engine.runner import Runner
+from streamreg.engine import Runner
 from streamreg.errors import MissingExtraError
 from streamreg.kernels.compile import Floats
-from streamreg.results.association import variance_inflation
-from streamreg.results.estimates import Estimates
-from streamreg.results.summary import Summary
-from streamreg.results.writing import require_not_input
-from streamreg.solve.row_model import RowModel
+from streamreg.results import Estimates, Summary, require_not_input, variance_inflation
+from streamreg.solve import RowModel
 from streamreg.sources import Source
-from streamreg.storage.atomic import PathLike, replacing
+from streamreg.storage import PathLike, replacing
 
 _INFLATION = (5, 10)  # from where it is worth a word, and from where it matters
 if TYPE_CHECKING:
@@ -74,7 +71,7 @@ class Diagnostics:
     def plot(self) -> Figure:
         """A matplotlib figure. It shows in a notebook; elsewhere use its `savefig`."""
         require_matplotlib()
-        from streamreg.diagnostics.display.figures import overview
+        from streamreg.diagnostics.display.plots import overview
 
         return overview(self)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from streamreg.results.hypotheses import TestResult
+from streamreg.results import TestResult
 
 SIGNIFICANT = 0.01
 

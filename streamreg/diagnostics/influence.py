@@ -14,9 +14,8 @@ from streamreg.diagnostics.distribution import Largest
 from streamreg.diagnostics.findings import Finding, Verdict, graded, percent, worst
 from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.results.estimates import Estimates
-from streamreg.results.row_results import cooks_distance
-from streamreg.solve.row_model import RowBlock
+from streamreg.results import Estimates, cooks_distance
+from streamreg.solve import RowBlock
 from streamreg.sources import Position
 from streamreg.sources.arrays import table_of
 

@@ -9,8 +9,8 @@ from scipy import special
 
 from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.residual_sums import lagged_products
-from streamreg.moments.sliding import SlidingSums
+from streamreg.kernels.row_values import lagged_products
+from streamreg.moments import SlidingSums
 
 LAGS = 10
 _RUNS = 300

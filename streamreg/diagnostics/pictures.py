@@ -14,7 +14,7 @@ from streamreg.diagnostics.distribution import TAIL_ROWS, Distribution
 from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.survey import Survey
 from streamreg.kernels.compile import Floats
-from streamreg.results.estimates import Estimates
+from streamreg.results import Estimates
 
 _PREDICTORS, _CATEGORIES = 12, 3
 _QUANTILES = 400

@@ -10,10 +10,8 @@ import numpy as np
 
 from streamreg.formula import Expression, Factor
 from streamreg.kernels.compile import Floats
-from streamreg.results.estimates import Estimates
-from streamreg.results.row_results import interval_bounds
-from streamreg.solve.least_squares import least_squares
-from streamreg.solve.row_model import RowBlock
+from streamreg.results import Estimates, interval_bounds
+from streamreg.solve import RowBlock, least_squares
 
 _EXACT_ROWS = 500  # up to which Durbin-Watson's p is exact
 _PROBES = 8

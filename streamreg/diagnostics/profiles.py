@@ -14,7 +14,7 @@ from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.plan import Ruler
 from streamreg.kernels.bins import add_by_magnitude
 from streamreg.kernels.compile import Floats
-from streamreg.results.distributions import chi2_pvalue
+from streamreg.results import chi2_pvalue
 
 _SHIFT = 52 - 3  # eight bins to each doubling
 _FIRST, _LAST = (np.array([2.0**-20, 2.0**12]).view(np.int64) >> _SHIFT).tolist()

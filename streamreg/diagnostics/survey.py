@@ -15,7 +15,7 @@ from streamreg.diagnostics.plan import Ruler, Sample, SurveyPlan
 from streamreg.diagnostics.profiles import Profile
 from streamreg.engine import Pass
 from streamreg.kernels.compile import Floats
-from streamreg.solve.row_model import RowModel, Tally
+from streamreg.solve import RowModel, Tally
 from streamreg.sources import ArrowBatch, Request
 
 _MOST_SHADED = 1_000_000  # rows in the plot against each predictor

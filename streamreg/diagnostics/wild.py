@@ -15,7 +15,7 @@ from streamreg.diagnostics.survey import Survey
 from streamreg.formula import Expression
 from streamreg.formula.expression import Literal, Operation
 from streamreg.kernels.compile import Floats
-from streamreg.results.distributions import chi2_pvalue, f_pvalue, ratio
+from streamreg.results import chi2_pvalue, f_pvalue, ratio
 
 _MOST_ROWS = 0.1  # as a share of all
 # The shares of a variable's variance from which far rows can spoil a fit, are worth a word even

@@ -7,5 +7,3 @@ that a state holds. Both give an `Absorbed`, which is all that other code knows 
 from streamreg.effects.absorbed import Absorbed, absorb
 from streamreg.effects.gathering import Summed, sum_rows
 from streamreg.effects.sums import empty_moments
-
-__all__ = ["Absorbed", "Summed", "absorb", "empty_moments", "sum_rows"]

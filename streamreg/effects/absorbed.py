@@ -9,15 +9,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.batch import Batch
-from streamreg.design.layout import sorted_factors
+from streamreg.design import Batch, sorted_factors
 from streamreg.effects.sums import EffectMoments, EffectSums
 from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.kernels.effect_sums import subtract_between, subtract_effects
-from streamreg.moments.geometry import Geometry
-from streamreg.moments.moments import Counts, Moments
-from streamreg.moments.slots import Slots
+from streamreg.moments import Counts, Geometry, Moments, Slots
 from streamreg.sources.arrays import from_numpy, sorted_rows, table_of
 
 _SWAMPED, _LOST = 1e8, 1e20  # times the fitted rows' squares

@@ -16,7 +16,7 @@ from streamreg.kernels import effect_sweeps
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.kernels.effect_sums import SPARE_ROWS
 from streamreg.kernels.effect_sweeps import transfer
-from streamreg.storage.scratch import ScratchFile
+from streamreg.storage import ScratchFile
 
 _PARTS = 4  # of a sweep, whatever the number of threads, so that it cannot change a bit
 _PART_BYTES = 32 << 20

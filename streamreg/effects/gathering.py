@@ -9,15 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.design.batch import Batch
-from streamreg.design.design import Design
+from streamreg.design import Batch, Design
 from streamreg.effects.absorbed import Absorbed, absorb
 from streamreg.effects.codes import CodeFile, RowCodes
 from streamreg.effects.several import absorb_several
 from streamreg.effects.sums import EffectMoments, empty_moments
 from streamreg.engine import Runner
-from streamreg.moments.moments import Adjust, Moments
-from streamreg.moments.slots import Slots
+from streamreg.moments import Adjust, Moments, Slots
 from streamreg.sources import ArrowBatch, Source
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once

@@ -7,17 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.design.batch import Batch
-from streamreg.design.design import Design
-from streamreg.design.levels import grown
+from streamreg.design import Batch, Design, grown
 from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.effect_sums import SPARE_ROWS, add_by_level, merge_levels
 from streamreg.kernels.origins import scale_sums
 from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
-from streamreg.moments.moments import Adjust, Moments
-from streamreg.storage.archive import checked, require
+from streamreg.moments import Adjust, Moments
+from streamreg.storage import checked, require
 
 
 class EffectSums:

@@ -12,8 +12,16 @@ from typing import Any, NamedTuple
 from streamreg.engine.base import AnyPass, Pass
 from streamreg.errors import ModelError, StateError
 from streamreg.sources import Source
-from streamreg.storage.archive import interpreting, is_count, read_archive, require, write_archive
-from streamreg.storage.atomic import PathLike, local_path, remove_leftovers
+from streamreg.storage import (
+    PathLike,
+    interpreting,
+    is_count,
+    local_path,
+    read_archive,
+    remove_leftovers,
+    require,
+    write_archive,
+)
 
 KIND = "checkpoint"
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most

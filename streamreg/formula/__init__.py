@@ -6,21 +6,3 @@ from streamreg.formula.expression_parser import parse_expression
 from streamreg.formula.factors import Category, ColumnSummary, Factor, Pending, Powers, Spline, Term
 from streamreg.formula.model import Formula, Model, parse
 from streamreg.formula.terms import CodedTerm, coded_terms
-
-__all__ = [
-    "Category",
-    "CodedTerm",
-    "ColumnSummary",
-    "Expression",
-    "Factor",
-    "Formula",
-    "Model",
-    "Pending",
-    "Powers",
-    "Spline",
-    "Term",
-    "coded_terms",
-    "parse",
-    "parse_expression",
-    "parse_hypotheses",
-]

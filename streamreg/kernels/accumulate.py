@@ -12,8 +12,8 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.conditioning import is_well_conditioned
+from streamreg.kernels.intrinsics import LANES, clear, extremes, load, splat, store, where_less
 from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
-from streamreg.kernels.simd import LANES, clear, extremes, load, splat, store, where_less
 from streamreg.kernels.tile_products import add_exact_products, add_products, inner
 from streamreg.kernels.tiles import (
     GREATEST,

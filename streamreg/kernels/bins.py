@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline, kernel
-from streamreg.kernels.simd import LANES, extremes, load, splat, where_less
+from streamreg.kernels.intrinsics import LANES, extremes, load, splat, where_less
 
 _SAMPLE = 1024
 LEAST_TRIM, MOST_TRIM = 3, 8

@@ -7,9 +7,8 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.accumulate import Sums
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
+from streamreg.kernels.intrinsics import LANES, start_of
 from streamreg.kernels.origins import COLUMN, PARENT
-from streamreg.kernels.pointers import start_of
-from streamreg.kernels.simd import LANES
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile, transpose_rows
 
 GROUPING, PLACE, VALUE = range(3)

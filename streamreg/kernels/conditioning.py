@@ -7,7 +7,7 @@ of the scaled matrix and λₓ that of its predictors. So λₓ·λ must be at l
 import numpy as np
 
 from streamreg.kernels.compile import Floats, helper, inline
-from streamreg.kernels.simd import clear, lane
+from streamreg.kernels.intrinsics import clear, lane
 from streamreg.kernels.tile_products import HEIGHT, WIDTH, block_products, inner
 
 LEAST, MODERATE, AMPLE = 1e-3, 1e-2, 1e-1

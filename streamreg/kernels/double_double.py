@@ -6,8 +6,17 @@ The functions take floats or vectors. An array of such numbers has a first axis 
 import numpy as np
 
 from streamreg.kernels.compile import Floats, helper, inline
-from streamreg.kernels.pointers import pointer
-from streamreg.kernels.simd import LANES, Vector, fma, lane, load, product_error, splat, store
+from streamreg.kernels.intrinsics import (
+    LANES,
+    Vector,
+    fma,
+    lane,
+    load,
+    pointer,
+    product_error,
+    splat,
+    store,
+)
 
 Pair = tuple[Vector, Vector]
 

@@ -7,8 +7,8 @@ table ends with spare rows.
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cell_sums import VALUE, Sparse, add_weighted_row, load_by_row, slot_of
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, kernel
+from streamreg.kernels.intrinsics import LOOK_AHEAD, prefetch_row, start_of
 from streamreg.kernels.origins import COLUMN, PARENT
-from streamreg.kernels.pointers import LOOK_AHEAD, prefetch_row, start_of
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile
 
 SPARE_ROWS = 8

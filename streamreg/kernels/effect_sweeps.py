@@ -7,7 +7,7 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, inline, kernel
-from streamreg.kernels.simd import load_block, splat, store_block
+from streamreg.kernels.intrinsics import load_block, splat, store_block
 
 WIDTH = 4
 """The rows of `source` and `out` are a multiple of this long."""

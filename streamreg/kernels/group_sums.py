@@ -13,8 +13,17 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, helper, inline, kernel
-from streamreg.kernels.pointers import Pointer, advanced, prefetch, start_of
-from streamreg.kernels.simd import LANES, load, round_up, splat, where_less
+from streamreg.kernels.intrinsics import (
+    LANES,
+    Pointer,
+    advanced,
+    load,
+    prefetch,
+    round_up,
+    splat,
+    start_of,
+    where_less,
+)
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile, transpose_rows
 from streamreg.kernels.workspace import aligned_zeros
 

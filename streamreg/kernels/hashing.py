@@ -7,7 +7,7 @@ text and for combinations.
 import numpy as np
 
 from streamreg.kernels.compile import Bytes, Codes, Integers, Mask, inline, kernel
-from streamreg.kernels.pointers import LOOK_AHEAD, prefetch
+from streamreg.kernels.intrinsics import LOOK_AHEAD, prefetch
 
 UNSEEN, _PENDING = -1, -2
 _GOLDEN = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio

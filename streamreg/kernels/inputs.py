@@ -10,7 +10,7 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, brief_kernel, helper, inline
-from streamreg.kernels.pointers import Pointer, pointer, prefetch
+from streamreg.kernels.intrinsics import Pointer, pointer, prefetch
 
 CHILD, FORMAT, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
 FIELDS = 7

@@ -8,7 +8,7 @@ from streamreg.kernels import double_double as dd
 from streamreg.kernels.accumulate import CHUNK_ROWS, ORIGIN, Chunk, Sums, add_chunk
 from streamreg.kernels.compile import Floats, inline, kernel
 from streamreg.kernels.conditioning import MODERATE, factorize, solve
-from streamreg.kernels.simd import LANES, round_up
+from streamreg.kernels.intrinsics import LANES, round_up
 from streamreg.kernels.tile_products import inner
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, combine_exactly, load_tile
 

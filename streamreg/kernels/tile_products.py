@@ -10,16 +10,17 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, helper, inline
 from streamreg.kernels.inputs import STRIDE, address_of
-from streamreg.kernels.pointers import advanced, prefetch
-from streamreg.kernels.simd import (
+from streamreg.kernels.intrinsics import (
     HAS_AVX512,
     LANES,
     Vector,
+    advanced,
     all_pairs,
     fma,
     load,
     load_block,
     multiply_add,
+    prefetch,
     product_error,
     register_sums,
     splat,

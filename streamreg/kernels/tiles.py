@@ -19,9 +19,9 @@ from streamreg.kernels.inputs import (
     is_plain,
     plain_rows,
 )
-from streamreg.kernels.pointers import Pointer, start_of
-from streamreg.kernels.simd import (
+from streamreg.kernels.intrinsics import (
     LANES,
+    Pointer,
     Vector,
     clear,
     load,
@@ -29,6 +29,7 @@ from streamreg.kernels.simd import (
     multiply_add,
     round_up,
     splat,
+    start_of,
     store,
     store_block,
     total,

@@ -10,18 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.covariance import Vcov, covariance_of
-from streamreg.design.design import design_of
-from streamreg.design.spec import RowRules, Spec
-from streamreg.engine.runner import Runner
+from streamreg.design import RowRules, Spec, design_of
+from streamreg.engine import Runner
 from streamreg.errors import ModelError, printable
 from streamreg.formula import Category, Factor, Model, parse
-from streamreg.moments.grouped import GroupMoments
-from streamreg.results.formatting import aligned, cell, json_rows
-from streamreg.results.group_table import tidy_by_group
-from streamreg.results.writing import require_not_input, write_file
-from streamreg.solve.refusals import require_plain
+from streamreg.moments import GroupMoments
+from streamreg.results import aligned, cell, json_rows, require_not_input, tidy_by_group, write_file
+from streamreg.solve import require_plain
 from streamreg.sources import open_source
-from streamreg.storage.atomic import PathLike
+from streamreg.storage import PathLike
 
 _SHOWN_ROWS = 24
 _NOT_SHOWN = ("t", "ci_low", "ci_high")

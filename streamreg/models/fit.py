@@ -8,24 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streamreg.covariance import Vcov, covariance_of
-from streamreg.covariance.scores import MissingIds, estimate
-from streamreg.design.design import design_of
+from streamreg.covariance import MissingIds, Vcov, covariance_of, estimate
+from streamreg.design import design_of
 from streamreg.effects import sum_rows
-from streamreg.engine.base import AnyPass
-from streamreg.engine.runner import Runner
+from streamreg.engine import AnyPass, Runner
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats
-from streamreg.results import anova, association, hypotheses, row_results
-from streamreg.results.estimates import Estimates
-from streamreg.results.formatting import json_rows, strict
-from streamreg.results.hypotheses import TestResult
-from streamreg.results.instrument_tests import auxiliary_regressions
-from streamreg.results.rows import Rows, column_names
-from streamreg.results.summary import Summary, summarize
-from streamreg.solve.problem import Problem
-from streamreg.solve.refusals import require_plain
-from streamreg.solve.solution import Solution
+from streamreg.results import (
+    Estimates,
+    Rows,
+    Summary,
+    TestResult,
+    anova,
+    association,
+    auxiliary_regressions,
+    column_names,
+    hypotheses,
+    json_rows,
+    row_results,
+    strict,
+    summarize,
+)
+from streamreg.solve import Problem, Solution, require_plain
 from streamreg.sources import Source, open_source
 from streamreg.sources.streams import already_read
 

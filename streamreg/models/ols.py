@@ -4,20 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 from streamreg.covariance import Vcov, covariance_of
-from streamreg.design.design import design_of
-from streamreg.design.spec import RowRules, Spec
+from streamreg.design import RowRules, Spec, design_of
 from streamreg.effects import sum_rows
-from streamreg.engine.checkpoint import Checkpoint
-from streamreg.engine.runner import Runner
+from streamreg.engine import Checkpoint, Runner
 from streamreg.formula import parse
 from streamreg.models.finding_constants import with_constants
 from streamreg.models.fit import Fit
-from streamreg.solve.problem import Problem
-from streamreg.solve.refusals import require_one_pass
-from streamreg.solve.solution import Solution
+from streamreg.solve import Problem, Solution, require_one_pass
 from streamreg.sources import open_source
 from streamreg.sources.streams import already_read
-from streamreg.storage.atomic import PathLike
+from streamreg.storage import PathLike
 
 
 def ols(

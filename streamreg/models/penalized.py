@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,8 @@ import pyarrow as pa
 from streamreg.engine import Runner
 from streamreg.errors import printable
 from streamreg.kernels.compile import Floats
-from streamreg.results.formatting import aligned, cell
-from streamreg.results.row_results import fitted
-from streamreg.results.rows import Rows
-from streamreg.solve.penalties import Alphas, PenalizedProblem, checked_alphas, checked_ratio
-from streamreg.solve.problem import Problem
+from streamreg.results import Rows, aligned, cell, fitted
+from streamreg.solve import Alphas, PenalizedProblem, Problem, checked_alphas, checked_ratio
 from streamreg.sources import open_source
 from streamreg.sources.arrays import table_of
 
@@ -98,8 +95,10 @@ class PenaltyPath(_Penalized):
         )
 
 
-def ridge_path(problem: Problem, alphas: Iterable[float], standardize: bool) -> PenaltyPath:
-    wanted, posed = checked_alphas(alphas, 0.0), PenalizedProblem(problem, standardize)
+def ridge_path(
+    pose: Callable[[], Problem], alphas: Iterable[float], standardize: bool
+) -> PenaltyPath:
+    wanted, posed = checked_alphas(alphas, 0.0), PenalizedProblem(pose(), standardize)
     grid = posed.grid(wanted, 0.0)
     return PenaltyPath(
         posed, "Ridge" + ", standardized" * bool(standardize), grid, posed.ridge(grid)
@@ -107,10 +106,10 @@ def ridge_path(problem: Problem, alphas: Iterable[float], standardize: bool) -> 
 
 
 def elastic_net_path(
-    problem: Problem, alphas: Alphas, l1_ratio: float, standardize: bool
+    pose: Callable[[], Problem], alphas: Alphas, l1_ratio: float, standardize: bool
 ) -> PenaltyPath:
     l1_ratio = checked_ratio(l1_ratio)
-    wanted, posed = checked_alphas(alphas, l1_ratio), PenalizedProblem(problem, standardize)
+    wanted, posed = checked_alphas(alphas, l1_ratio), PenalizedProblem(pose(), standardize)
     name = "Lasso" if l1_ratio == 1 else f"Elastic net with l1_ratio={l1_ratio:g}"
     grid = posed.grid(wanted, l1_ratio)
     coef = posed.elastic_net(grid, l1_ratio)

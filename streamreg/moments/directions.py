@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.design.labels import ordered_levels, python_levels, reference_level
-from streamreg.design.layout import (
+from streamreg.design import (
     ARGUMENT,
     MAX_TERMS,
     Product,
     factor_columns,
     multiply,
+    ordered_levels,
+    python_levels,
+    reference_level,
     sorted_factors,
     too_many_columns,
 )

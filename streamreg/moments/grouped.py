@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.batch import Batch, drop_missing
-from streamreg.design.design import Design
-from streamreg.design.levels import Levels, grown
+from streamreg.design import Batch, Design, Levels, drop_missing, grown
 from streamreg.engine import Pass
 from streamreg.kernels.compile import Codes
 from streamreg.kernels.group_sums import accumulate_groups, merge_groups, new_run, record_width

@@ -11,8 +11,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from streamreg.design.batch import Batch
-from streamreg.design.design import Design
+from streamreg.design import Batch, Design
 from streamreg.engine import Pass
 from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
@@ -22,7 +21,7 @@ from streamreg.kernels.workspace import workspace
 from streamreg.moments.products import TooLarge
 from streamreg.moments.slots import Slots
 from streamreg.sources import ArrowBatch, Request
-from streamreg.storage.archive import are, checked, is_count, require
+from streamreg.storage import are, checked, is_count, require
 
 
 @dataclass

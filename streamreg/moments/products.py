@@ -17,7 +17,7 @@ from streamreg.kernels.refinement import REFINEMENT_VECTORS, add_refined
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile
 from streamreg.kernels.workspace import aligned_zeros, padded, workspace
 from streamreg.moments.geometry import Geometry
-from streamreg.storage.archive import checked, require
+from streamreg.storage import checked, require
 
 _GROWTH = 8  # of the weight between looks at the origin; it costs at most that factor in error
 

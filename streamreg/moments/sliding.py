@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.kernels.compile import Floats
-from streamreg.storage.archive import checked
+from streamreg.storage import checked
 
 
 class SlidingSums:

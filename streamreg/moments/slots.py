@@ -12,16 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.batch import Batch
-from streamreg.design.design import Design
-from streamreg.design.layout import MAX_TERMS, Grouping
-from streamreg.design.levels import Levels
+from streamreg.design import MAX_TERMS, Batch, Design, Grouping, Levels
 from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Integers
 from streamreg.moments.products import Products, dense_slots
-from streamreg.storage.archive import checked, require
+from streamreg.storage import checked, require
 
 _Sequence = TypeVar("_Sequence")
 _MAX_SLOTS = MAX_TERMS + 250  # Reference levels have slots but are not terms.

@@ -1,1 +1,21 @@
 """What a fit says: estimates, tests, tables and rows."""
+
+from streamreg.results.association import Correlation, correlation, variance_inflation
+from streamreg.results.distributions import chi2_pvalue, f_pvalue, ratio
+from streamreg.results.estimates import Estimates
+from streamreg.results.formatting import (
+    Table,
+    aligned,
+    cell,
+    json_rows,
+    number,
+    probability,
+    shortened,
+    strict,
+)
+from streamreg.results.group_table import tidy_by_group
+from streamreg.results.hypotheses import TestResult, auxiliary_regressions
+from streamreg.results.row_results import cooks_distance, fitted, interval_bounds
+from streamreg.results.rows import Rows, column_names
+from streamreg.results.summary import Summary, summarize
+from streamreg.results.writing import require_not_input, write_file

@@ -14,8 +14,7 @@ from streamreg.formula import Term
 from streamreg.kernels.compile import Floats
 from streamreg.results.distributions import f_pvalue, ratio
 from streamreg.results.estimates import Estimates
-from streamreg.solve.refusals import require_plain
-from streamreg.solve.solution import Solution, regress
+from streamreg.solve import Solution, regress, require_plain
 from streamreg.sources.arrays import table_of
 
 _Axes = tuple[Floats, Floats]

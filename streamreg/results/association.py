@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from streamreg.errors import unknown_name
 from streamreg.kernels.compile import Floats
-from streamreg.moments.directions import Columns
-from streamreg.moments.geometry import Residuals, product
+from streamreg.moments import Columns, Residuals, product
 from streamreg.results.distributions import ratio, t_pvalue
 from streamreg.results.estimates import Estimates
 from streamreg.results.hypotheses import TestResult
-from streamreg.solve.problem import Problem
+from streamreg.solve import Problem
 from streamreg.sources.arrays import table_of
 
 _NEARLY_COLLINEAR = 1e-5

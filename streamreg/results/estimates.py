@@ -12,14 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.covariance import Classical, Sandwich
-from streamreg.design.layout import sorted_factors
+from streamreg.design import sorted_factors
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats
 from streamreg.results.distributions import f_pvalue, ratio, t_critical, t_pvalue
-from streamreg.results.hypotheses import TestResult
-from streamreg.results.instrument_tests import auxiliary_regressions
-from streamreg.solve.problem import Problem
-from streamreg.solve.solution import Solution
+from streamreg.results.hypotheses import TestResult, auxiliary_regressions
+from streamreg.solve import Problem, Solution
 from streamreg.sources.arrays import table_of
 
 

@@ -10,11 +10,16 @@ import pyarrow as pa
 from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.group_solutions import GroupDesign, GroupSolutions, new_scratch, solve_groups
 from streamreg.kernels.group_sums import OBSERVATIONS
-from streamreg.moments.directions import SMALLEST_SQUARE, ColumnFinder, Columns, rounding_of_dense
-from streamreg.moments.geometry import ARITHMETIC_NOISE
-from streamreg.moments.grouped import GroupMoments
+from streamreg.moments import (
+    ARITHMETIC_NOISE,
+    SMALLEST_SQUARE,
+    ColumnFinder,
+    Columns,
+    GroupMoments,
+    rounding_of_dense,
+)
 from streamreg.results.distributions import ratio, t_critical, t_pvalue
-from streamreg.solve.problem import Problem
+from streamreg.solve import Problem
 from streamreg.sources.arrays import from_numpy, sorted_rows, text_array
 
 # Of those that apply to a row of the table, the last is its status.

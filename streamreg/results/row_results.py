@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamreg.covariance.base import square_root
+from streamreg.covariance import square_root
 from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Mask
 from streamreg.results.distributions import t_critical
 from streamreg.results.estimates import Estimates
-from streamreg.solve.problem import Problem
-from streamreg.solve.row_model import QuadraticForm, RowBlock
+from streamreg.solve import Problem, QuadraticForm, RowBlock
 
 RowResult = Callable[[RowBlock], Floats | Mask]
 

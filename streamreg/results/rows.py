@@ -11,18 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.kinds import value_type
-from streamreg.engine import Work
-from streamreg.engine.runner import Runner
+from streamreg.design import value_type
+from streamreg.engine import Runner, Work
 from streamreg.errors import DataError, MissingExtraError, ModelError, printable, unknown_name
 from streamreg.results.row_results import INFLUENCE, Extrapolation, RowResult, fitted, leverage
 from streamreg.results.writing import is_folder, require_not_input, write_file, write_parts
-from streamreg.solve.refusals import require_leverage, require_plain
-from streamreg.solve.row_model import RowModel, Tally
-from streamreg.solve.solution import Predictor, Solution
+from streamreg.solve import Predictor, RowModel, Solution, Tally, require_leverage, require_plain
 from streamreg.sources import ArrowBatch, Partition, Request, Source, Use
 from streamreg.sources.arrays import from_numpy
-from streamreg.storage.atomic import PathLike
+from streamreg.storage import PathLike
 
 
 class Rows:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.design.kinds import UNITS
+from streamreg.design import UNITS
 from streamreg.errors import printable
 from streamreg.results.estimates import Estimates
 from streamreg.results.formatting import Table, number, probability

@@ -19,7 +19,7 @@ from streamreg.engine import Work
 from streamreg.errors import OutputError
 from streamreg.sources import ArrowBatch
 from streamreg.sources.sizes import bundles
-from streamreg.storage.atomic import PathLike, local_path, replacing
+from streamreg.storage import PathLike, local_path, replacing
 
 _ROW_GROUP_ROWS = 1 << 17
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -10,8 +10,7 @@ from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Mask
 from streamreg.kernels.orthogonalize import NORM
 from streamreg.kernels.workspace import padded
-from streamreg.moments.directions import Columns
-from streamreg.moments.geometry import ARITHMETIC_NOISE, Geometry, matmul, product, transposed
+from streamreg.moments import ARITHMETIC_NOISE, Columns, Geometry, matmul, product, transposed
 
 _MANY_COLUMNS = 512  # from which Gram-Schmidt in double-double takes long enough to notice
 _MARGIN = 1e-4  # of each column's square, that the others must leave for float64 to factorize

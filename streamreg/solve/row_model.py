@@ -10,24 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.design.batch import Batch
-from streamreg.design.design import design_of
-from streamreg.design.levels import Levels
+from streamreg.design import Batch, Levels, design_of
 from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.kernels import row_values as kernels
+from streamreg.kernels.batch_memory import reweighted, view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
 from streamreg.kernels.compile import Codes, Floats, Mask
-from streamreg.kernels.memory import reweighted, view_of_matrix
-from streamreg.kernels.residual_sums import sum_of_squares
+from streamreg.kernels.row_values import sum_of_squares
 from streamreg.kernels.tiles import BatchView, Tile
 from streamreg.kernels.workspace import workspace
-from streamreg.moments.geometry import ARITHMETIC_NOISE
-from streamreg.moments.moments import Moments, too_large
-from streamreg.moments.products import Products, dense_slots
-from streamreg.solve.problem import Problem
+from streamreg.moments import ARITHMETIC_NOISE, Moments, Products, dense_slots, too_large
 from streamreg.solve.refusals import require_leverage
-from streamreg.solve.solution import Predictor, Solution, for_rows
+from streamreg.solve.solution import Predictor, Problem, Solution, for_rows
 from streamreg.sources import ArrowBatch
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.

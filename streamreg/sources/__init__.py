@@ -13,17 +13,3 @@ from streamreg.sources.base import (
 from streamreg.sources.files.datafile import DataFile
 from streamreg.sources.opening import open_source
 from streamreg.sources.text.entry import csv
-
-__all__ = [
-    "CATEGORY_MARK",
-    "ArrowBatch",
-    "Bounds",
-    "DataFile",
-    "Partition",
-    "Position",
-    "Request",
-    "Source",
-    "Use",
-    "csv",
-    "open_source",
-]

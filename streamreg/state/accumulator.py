@@ -9,18 +9,17 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, Self, SupportsFloat
 
-from streamreg.engine.runner import Runner
+from streamreg.engine import Runner
 from streamreg.errors import ModelError, StateError, printable
 from streamreg.kernels.compile import Floats
 from streamreg.models.fit import Fit
 from streamreg.models.penalized import PenalizedFit, PenaltyPath, elastic_net_path, ridge_path
-from streamreg.moments.directions import Columns
-from streamreg.results.association import Correlation, correlation
-from streamreg.solve.penalties import Alphas
+from streamreg.moments import Columns
+from streamreg.results import Correlation, correlation
+from streamreg.solve import Alphas, Problem, require_penalizable
 from streamreg.state.small_batches import SmallBatches
 from streamreg.state.state import Deleted, State, keeps_deleted, load_tree
-from streamreg.storage.archive import write_archive
-from streamreg.storage.atomic import PathLike
+from streamreg.storage import PathLike, write_archive
 
 KIND = "accumulator"
 
@@ -147,7 +146,7 @@ class Accumulator:
         return self.elastic_net_path([alpha], l1_ratio, standardize=standardize)[0]
 
     def ridge_path(self, alphas: Iterable[float], *, standardize: bool = False) -> PenaltyPath:
-        return ridge_path(self.state.problem(), alphas, standardize)
+        return ridge_path(self._penalizable, alphas, standardize)
 
     def lasso_path(self, alphas: Alphas = 100, *, standardize: bool = False) -> PenaltyPath:
         return self.elastic_net_path(alphas, 1.0, standardize=standardize)
@@ -156,7 +155,11 @@ class Accumulator:
         self, alphas: Alphas = 100, l1_ratio: float = 0.5, *, standardize: bool = False
     ) -> PenaltyPath:
         """A fit for each of `alphas`, or for that many, from the least that leaves no term down."""
-        return elastic_net_path(self.state.problem(), alphas, l1_ratio, standardize)
+        return elastic_net_path(self._penalizable, alphas, l1_ratio, standardize)
+
+    def _penalizable(self) -> Problem:
+        require_penalizable(self._state.formula.outline)
+        return self.state.problem()
 
     def save(self, path: PathLike) -> None:
         """Replace the file atomically, and wait until it is on disk."""

@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.vectors import Kind
-from streamreg.design.kinds import FLOAT64_ROUNDING
+from streamreg.design import FLOAT64_ROUNDING, Kind
 from streamreg.errors import StreamregError
 from streamreg.kernels.accumulate import FEW_ROWS, TOO_LARGE, accumulate
+from streamreg.kernels.batch_memory import Inputs, float_inputs, view_of_matrix
 from streamreg.kernels.compile import Floats, Integers, specialized
-from streamreg.kernels.memory import Inputs, float_inputs, view_of_matrix
 from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
-from streamreg.moments.moments import Moments
-from streamreg.moments.products import Products, dense_slots
+from streamreg.moments import Moments, Products, dense_slots
 from streamreg.sources.frames import is_a, open_frame
 from streamreg.sources.pandas_internals import single_block
 

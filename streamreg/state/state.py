@@ -12,25 +12,21 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 
 from streamreg.covariance import Sandwich
-from streamreg.design.design import design_of
-from streamreg.design.spec import RowRules, Spec
+from streamreg.design import RowRules, Spec, design_of
 from streamreg.effects import empty_moments
-from streamreg.engine.runner import Runner
+from streamreg.engine import Runner
 from streamreg.errors import DataError, ModelError, StateError
 from streamreg.formula import Formula, parse
 from streamreg.models.fit import Fit
-from streamreg.moments.moments import Moments
-from streamreg.results.instrument_tests import auxiliary_regressions
-from streamreg.solve.problem import Problem
-from streamreg.solve.refusals import require_one_pass
-from streamreg.solve.solution import Solution
+from streamreg.moments import Moments
+from streamreg.results import auxiliary_regressions
+from streamreg.solve import Problem, Solution, require_one_pass
 from streamreg.sources import DataFile, Request, open_source
 from streamreg.sources.files.digests import Digests, digests_in
 from streamreg.sources.files.file_set import require_unchanged
 from streamreg.state.admission import admit
 from streamreg.state.ledger import Ledger
-from streamreg.storage.archive import are, checked, interpreting, read_archive, require
-from streamreg.storage.atomic import PathLike
+from streamreg.storage import PathLike, are, checked, interpreting, read_archive, require
 
 Deleted = Literal["error", "keep"]
 Loaded = TypeVar("Loaded")

@@ -9,12 +9,11 @@ from itertools import accumulate
 from numbers import Integral
 from typing import Any, Self
 
-from streamreg.engine.runner import Runner
+from streamreg.engine import Runner
 from streamreg.errors import ModelError, printable
 from streamreg.models.fit import Fit
 from streamreg.state.state import Deleted, State, keeps_deleted, load_tree
-from streamreg.storage.archive import require, write_archive
-from streamreg.storage.atomic import PathLike
+from streamreg.storage import PathLike, require, write_archive
 
 KIND = "window"
 

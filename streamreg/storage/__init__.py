@@ -1,1 +1,13 @@
 """Files that streamreg writes for itself: atomically, in its own format, or as scratch."""
+
+from streamreg.storage.archive import (
+    are,
+    checked,
+    interpreting,
+    is_count,
+    read_archive,
+    require,
+    write_archive,
+)
+from streamreg.storage.atomic import PathLike, local_path, remove_leftovers, replacing
+from streamreg.storage.scratch import Buckets, ScratchFile

@@ -22,7 +22,8 @@ def saved_fit(path="model.state"):
 
 
 def test_fit_prints_the_summary(run):
-    assert run("fit", FORMULA, "data") == (f"{sr.ols(FORMULA, 'data').summary()}\n", "")
+    summary = sr.ols(FORMULA, "data").summary()  # first, since compiling kernels is announced
+    assert run("fit", FORMULA, "data") == (f"{summary}\n", "")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 
 import streamreg as sr
 from data_gen import WorkerFirm
-from streamreg.effects import normal_equations as equations
+from streamreg.effects import several as equations
 from streamreg.storage import scratch
 from tests.support.panels import unbalanced
 

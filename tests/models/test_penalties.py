@@ -8,7 +8,7 @@ from sklearn.linear_model import ElasticNet, Lasso, Ridge, enet_path
 from sklearn.preprocessing import StandardScaler
 
 import streamreg as sr
-from streamreg.solve import elastic_net
+from streamreg.solve import penalties
 
 TERMS = "a + b + c + d + e + zone"
 TIGHT = {"tol": 1e-14, "max_iter": 100_000}
@@ -104,7 +104,7 @@ def test_hard_problems_meet_the_conditions_for_a_minimum(seed):
 
 
 def test_failure_to_converge_is_an_error(frame, monkeypatch):
-    monkeypatch.setattr(elastic_net, "_ROUNDS", 1)
+    monkeypatch.setattr(penalties, "_ROUNDS", 1)
     with pytest.raises(sr.StreamregError, match="did not converge"):
         state_of(frame).lasso(0.01)
 

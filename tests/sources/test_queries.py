@@ -85,9 +85,6 @@ def test_pickled_rows_of_a_file_or_a_frame_can_be_read(tmp_path):
         assert_allclose(rows["residual"], expected(ROWS).resid)
 
 
-@pytest.mark.xfail(
-    int(duckdb.__version__[0]) > 1, reason="A failed pass leaves its partitions open", strict=True
-)
 def test_a_failed_fit_frees_its_duckdb_connection(monkeypatch):
     monkeypatch.setattr("streamreg.sources.streams.PARTITION_ROWS", 1000)
     connection = duckdb.connect()

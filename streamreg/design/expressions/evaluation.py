@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from streamreg.design.expressions import logic, times
 from streamreg.design.expressions.arithmetic import calculate
-from streamreg.design.expressions.conversion import numbers_to_arrow, vector_of
 from streamreg.design.expressions.vectors import (
     MISSING,
     Kind,
@@ -21,7 +20,9 @@ from streamreg.design.expressions.vectors import (
     Vector,
     as_numbers,
     as_stored,
+    numbers_to_arrow,
     present,
+    vector_of,
 )
 from streamreg.errors import DataError, ModelError, unknown_name
 from streamreg.formula.expression import (

@@ -6,7 +6,6 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design.expressions.conversion import bits, numbers_to_arrow
 from streamreg.design.expressions.vectors import (
     MISSING,
     Numbers,
@@ -16,8 +15,10 @@ from streamreg.design.expressions.vectors import (
     Unsuitable,
     Vector,
     as_numbers,
+    bits,
     describe,
     every,
+    numbers_to_arrow,
     present,
 )
 from streamreg.kernels.compile import Mask

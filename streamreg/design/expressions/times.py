@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.design.expressions.conversion import numbers_to_arrow, vector_of
 from streamreg.design.expressions.vectors import (
     DAY,
     NANOS,
@@ -20,6 +19,8 @@ from streamreg.design.expressions.vectors import (
     as_numbers,
     describe,
     every,
+    numbers_to_arrow,
+    vector_of,
 )
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter
 from streamreg.diagnostics.densities import Cloud, Grid, Points
 from streamreg.diagnostics.pictures import View
 from streamreg.kernels.compile import Floats
-from streamreg.results.formatting import shortened
+from streamreg.results import shortened
 
 INK, PALE, ACCENT, GREY = "#1f5a96", "#c9dcee", "#d9531e", "#6b7280"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (4, 3))}

@@ -1,9 +1,15 @@
-"""The plots of `diagnose`, each on one pair of axes."""
+"""The plots of `diagnose`, and their figures. Nothing here touches pyplot's state."""
 
 from __future__ import annotations
 
+import io
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.interpolate import CubicSpline
 
@@ -11,9 +17,10 @@ from streamreg.diagnostics.densities import Grid
 from streamreg.diagnostics.diagnosis import Diagnostics
 from streamreg.diagnostics.display import drawing
 from streamreg.diagnostics.display.drawing import ACCENT, GREY, GUIDE, INK, PALE, label
+from streamreg.diagnostics.display.text import model_title
 from streamreg.diagnostics.pictures import LevelSpreads, Scatter, View
 from streamreg.kernels.compile import Floats
-from streamreg.results.formatting import shortened
+from streamreg.results import shortened
 
 _RESIDUAL = "Standardized residual"
 _NAMED_ROWS, _NAMED_LEVELS = 3, 24
@@ -162,3 +169,58 @@ def _count(value: float, _: object) -> str:
         if value >= size:
             return f"{value / size:g}{suffix}"
     return f"{value:g}"
+
+
+Panel = Callable[[Axes], None]
+
+_COLUMNS = 3
+_PANEL_WIDTH, _PANEL_HEIGHT = 4.0, 3.1
+_CHECKS = (
+    *(against_fitted, normal_quantiles, scale_location),
+    *(leverage, row_order, autocorrelations),
+)
+
+
+class Sheet(Figure):
+    """A figure that a notebook shows even if pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self, 100)
+
+
+def png(figure: Figure, dpi: int) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def curve_panels(results: Diagnostics) -> list[Panel]:
+    scatter = results.pictures.scatter
+    return [partial(fitted_curve, scatter=scatter)] if scatter else []
+
+
+def check_panels(results: Diagnostics) -> list[Panel]:
+    return [partial(panel, results=results) for panel in _CHECKS]
+
+
+def predictor_panels(results: Diagnostics) -> list[Panel]:
+    return [
+        *(partial(against, view=view) for view in results.pictures.predictors),
+        *(partial(by_level, category=each) for each in results.pictures.categories),
+    ]
+
+
+def arrange(drawn: Sequence[Panel], columns: int = _COLUMNS, zoom: float = 1.0) -> Figure:
+    rows = -(-len(drawn) // columns)
+    size = zoom * _PANEL_WIDTH * columns, zoom * _PANEL_HEIGHT * rows
+    figure = Sheet(size, layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.1))
+    for place, panel in enumerate(drawn, 1):
+        panel(figure.add_subplot(rows, columns, place))
+    return figure
+
+
+def overview(results: Diagnostics) -> Figure:
+    figure = arrange([*check_panels(results), *curve_panels(results), *predictor_panels(results)])
+    title = f"{shortened(model_title(results), 90)}   ({results.fit.nobs:,} observations)"
+    figure.suptitle(title, size=12, parse_math=False)
+    return figure

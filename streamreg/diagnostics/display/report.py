@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from streamreg import __version__
 from streamreg.diagnostics.densities import Grid
 from streamreg.diagnostics.diagnosis import Diagnostics
-from streamreg.diagnostics.display import figures, text
-from streamreg.results.summary import summarize
+from streamreg.diagnostics.display import plots, text
+from streamreg.results import summarize
 
 _DPI = 150
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -73,8 +73,8 @@ def page(results: Diagnostics) -> str:
 
 
 def _curve(results: Diagnostics) -> str:
-    drawn = figures.curve_panels(results)
-    return _image(figures.arrange(drawn, 1, 1.5), "The data and the fitted curve") if drawn else ""
+    drawn = plots.curve_panels(results)
+    return _image(plots.arrange(drawn, 1, 1.5), "The data and the fitted curve") if drawn else ""
 
 
 def _residuals(results: Diagnostics) -> str:
@@ -84,17 +84,17 @@ def _residuals(results: Diagnostics) -> str:
         f"<p>{shading}Where the model suits the data, the orange lines are level and the normal "
         "plot follows its line. Circles mark the most influential rows, and dotted curves, if in "
         "view, are Cook's distances of 0.5 and 1.</p>"
-    ) + _image(figures.arrange(figures.check_panels(results)), "Six plots of the residuals")
+    ) + _image(plots.arrange(plots.check_panels(results)), "Six plots of the residuals")
 
 
 def _predictors(results: Diagnostics) -> str:
-    if not (drawn := figures.predictor_panels(results)):
+    if not (drawn := plots.predictor_panels(results)):
         return ""
     shown, count = len(results.pictures.predictors), results.pictures.predictor_count
     choice = f"<p>The {shown} of {count:,} numeric predictors whose mean residual strays most.</p>"
-    return choice * (shown < count) + _image(figures.arrange(drawn), "Residuals by predictor")
+    return choice * (shown < count) + _image(plots.arrange(drawn), "Residuals by predictor")
 
 
 def _image(figure: Figure, description: str) -> str:
-    data, width = b64encode(figures.png(figure, _DPI)).decode(), round(figure.get_figwidth() * 90)
+    data, width = b64encode(plots.png(figure, _DPI)).decode(), round(figure.get_figwidth() * 90)
     return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{data}">'

@@ -10,8 +10,7 @@ from html import escape
 from streamreg.diagnostics.diagnosis import Diagnostics
 from streamreg.diagnostics.findings import Finding, Verdict
 from streamreg.errors import printable
-from streamreg.results.formatting import Table, aligned, number, probability, shortened
-from streamreg.results.summary import Summary
+from streamreg.results import Summary, Table, aligned, number, probability, shortened
 
 _WIDTH = 78
 _ROWS_SHOWN, _TERMS_SHOWN = 5, 10
