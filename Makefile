@@ -1,14 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-cpus test-lowest lint bench
+
+# CPU=avx2 or CPU=generic compiles the kernels for a processor with narrower vectors than this one.
+avx2 := NUMBA_CPU_NAME=haswell OPENBLAS_CORETYPE=Haswell \
+	NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2,+f16c
+generic := NUMBA_CPU_NAME=generic
+ON_CPU := $(if $(CPU),$(or $($(CPU)),$(error CPU is avx2 or generic)))
 
 demo: .venv/core.installed data/demo.parquet
 	$(BIN)/streamreg fit "fare ~ dist + mins + pax + C(pay)" data/demo.parquet \
 		--residuals data/demo-residuals.parquet
 
 test: .venv/test.installed
-	$(BIN)/pytest $(ARGS)
+	$(ON_CPU) $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-cpus:
+	$(MAKE) test CPU=avx2
+	$(MAKE) test CPU=generic
 
 # Pins each lower bound in pyproject.toml. Old matplotlib warns under pyparsing 3.3 and later.
 test-lowest:
@@ -16,7 +26,7 @@ test-lowest:
 	sed -nE '/setuptools/d; s/.*"([a-z-]+)[][a-z]*>=([0-9.]+)".*/\1==\2/p' pyproject.toml \
 		> build/lowest/pins.txt
 	build/lowest/bin/pip install --quiet -c build/lowest/pins.txt -e ".[test]" "pyparsing<3.3"
-	build/lowest/bin/pytest $(ARGS)
+	build/lowest/bin/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check
@@ -25,7 +35,7 @@ lint: .venv/test.installed
 
 # For example: make bench ARGS="headline --quick --scale 0.1"
 bench: .venv/bench.installed
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(ON_CPU) $(BIN)/python -m benchmarks $(ARGS)
 
 data/demo.parquet: | .venv/core.installed
 	$(BIN)/python -m data_gen trips $@ --rows 5000000

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -46,6 +47,11 @@ def test_imports_run_down_the_layers():
     own = ((part, name.split(".")[1]) for part, name in imports() if name.startswith("streamreg."))
     pairs = {(part, used) for part, used in own if used not in (part, "__version__")}
     assert {(a, b) for a, b in pairs if DEPTH[a] >= DEPTH[b]} == set()
+
+
+def test_files_share_a_name_only_where_they_play_the_same_part():
+    names = Counter(path.name for path in (ROOT / "streamreg").rglob("*.py"))
+    assert {name for name, count in names.items() if count > 1} == {"__init__.py", "base.py"}
 
 
 def test_only_kernels_import_numba():

@@ -172,9 +172,6 @@ def _saved_fit(options: Namespace, rows: list[str], formula: str | None = None) 
         yield result.with_vcov(vcov, source_of(options, rows) if rows else None) if vcov else result
 
 
-_log = logging.getLogger("streamreg")
-
-
 def source_of(options: Namespace, paths: list[str] | None = None) -> Source:
     given = {name: value for name in CSV_OPTIONS if (value := getattr(options, name)) is not None}
     paths = paths or options.data

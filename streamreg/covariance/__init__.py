@@ -4,7 +4,7 @@ from streamreg.covariance.base import Classical, Covariance, Sandwich, square_ro
 from streamreg.covariance.cluster import Cluster
 from streamreg.covariance.heteroscedastic import Heteroscedastic
 from streamreg.covariance.newey_west import NeweyWest
-from streamreg.covariance.scores import MissingIds, estimate
+from streamreg.covariance.scores import LevelScores, MissingIds, estimate
 from streamreg.errors import unknown_name
 
 Vcov = str | Covariance

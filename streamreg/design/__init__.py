@@ -1,4 +1,4 @@
-"""A batch and a formula become numeric columns, labels and a row mask."""
+"""A model meets data: each Arrow batch becomes numeric columns, labels and a row mask."""
 
 from streamreg.design.batch import Batch, drop_missing
 from streamreg.design.design import Design, design_of

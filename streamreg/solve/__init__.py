@@ -1,6 +1,5 @@
 """From sums to a solution, and a solution applied to rows."""
 
-from streamreg.solve.least_squares import Regression, least_squares
 from streamreg.solve.penalties import (
     Alphas,
     PenalizedProblem,
@@ -9,5 +8,6 @@ from streamreg.solve.penalties import (
     require_penalizable,
 )
 from streamreg.solve.refusals import require_leverage, require_one_pass, require_plain
+from streamreg.solve.regression import Regression, least_squares
 from streamreg.solve.row_model import QuadraticForm, RowBlock, RowModel, Tally
 from streamreg.solve.solution import Predictor, Problem, Solution, regress

@@ -13,7 +13,7 @@ from streamreg.effects import Absorbed, absorb
 from streamreg.formula import Model
 from streamreg.kernels.compile import Floats
 from streamreg.moments import ColumnFinder, Columns, Counts, Geometry, Moments, Products
-from streamreg.solve.least_squares import Regression, least_squares, two_stage
+from streamreg.solve.regression import Regression, least_squares, two_stage
 
 
 @dataclass(frozen=True)

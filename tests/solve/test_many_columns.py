@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import streamreg as sr
-from streamreg.solve import least_squares
+from streamreg.solve import regression
 
 RNG = np.random.default_rng(5)
 X = RNG.integers(-(2**20), 2**20, (1500, 300)) / 2**20
@@ -16,11 +16,9 @@ NOISE = RNG.integers(-(2**10), 2**10, 1500) / 2**10
 
 @pytest.fixture
 def shortcuts(monkeypatch):
-    monkeypatch.setattr(least_squares, "_MANY_COLUMNS", 256)
-    taken, solve = [], vars(least_squares)["_by_cholesky"]
-    monkeypatch.setattr(
-        least_squares, "_by_cholesky", lambda *a: taken.append(solve(*a)) or taken[-1]
-    )
+    monkeypatch.setattr(regression, "_MANY_COLUMNS", 256)
+    taken, solve = [], vars(regression)["_by_cholesky"]
+    monkeypatch.setattr(regression, "_by_cholesky", lambda *a: taken.append(solve(*a)) or taken[-1])
     return taken
 
 
