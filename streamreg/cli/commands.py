@@ -115,7 +115,7 @@ def merge(options: Namespace) -> None:
 def summary(options: Namespace) -> None:
     if options.data and vcov_of(options) is None:
         raise ModelError(
-            "DATA serves robust errors, so it needs --vcov, --cluster or --newey-west."
+            "DATA serves robust errors, so it needs an option such as --vcov or --cluster."
         )
     with _saved_fit(options, options.data, options.formula) as result:
         _show(result, options.json)

@@ -38,7 +38,7 @@ def ols(
             cursor; or a function that returns any of these, and is called once for each pass.
         weights: A column of precision weights, as in R's `lm`.
         freq_weights: A column that says how many times each row occurs.
-        vcov: "classical", "HC0" to "HC3", a `Cluster` or a `NeweyWest`. All but the first take a
+        vcov: "classical", "HC0" to "HC3", or a kind such as `Cluster`. All but the first take a
             second pass.
         where: A condition that rows must meet, such as "fare > 0 and year == 2024".
         threads: By default, one for each core that the process may use.
