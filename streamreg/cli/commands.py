@@ -164,7 +164,7 @@ def _state_to_update(options: Namespace) -> Accumulator:
 def _saved_fit(options: Namespace, rows: list[str], formula: str | None = None) -> Iterator[Fit]:
     """With the standard errors that the options ask for, from the paths of the state's rows."""
     result, vcov = Accumulator.load(options.state).finalize(formula), vcov_of(options)
-    if vcov and covariance_of(vcov).reads_rows and not rows:
+    if vcov and not (covariance_of(vcov).is_classical or rows):
         how = "--fitted DATA" if options.command == "predict" else "DATA after STATE"
         raise ModelError(f"These standard errors need the state's rows. Give {how}.")
     with runner_options(options) as running:

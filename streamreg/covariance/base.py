@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -18,6 +18,7 @@ from streamreg.design import RowRules
 from streamreg.formula import Model
 from streamreg.kernels.compile import Floats
 from streamreg.solve import RowBlock, RowModel, Solution
+from streamreg.storage import are, checked, require
 
 _SINGULAR = 1e-12  # of the largest eigenvalue
 _CANCELLED = 1e-13  # of the terms that add up to a variance
@@ -26,10 +27,13 @@ _INVOLVED = 1e-12  # the share of a combination that may rest on rows of unknown
 
 
 class Covariance(ABC):
-    """A kind of standard errors. An instance holds options and never changes."""
+    """A kind of standard errors. An instance holds options and never changes.
 
-    reads_rows: ClassVar[bool] = True
-    """Whether it takes a pass over the data."""
+    A checkpoint knows it by its `repr`, so a kind is a frozen dataclass.
+    """
+
+    is_classical: ClassVar[bool] = False
+    """Every other kind takes a pass over the data."""
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -44,8 +48,11 @@ class Covariance(ABC):
         return RowModel.of(solution)
 
     @abstractmethod
-    def empty_sums(self, model: RowModel) -> list[Any]:
-        """What the pass gathers. Each has `merge`; with `snapshot` and `restore` it can resume."""
+    def empty_sums(self, row_model: RowModel) -> list[Any]:
+        """What the pass gathers. Each has `merge`, and may have more of what a `Pass` has.
+
+        With `snapshot` and `restore` it can resume. `is_bulky` says that it grows with the rows.
+        """
 
     @abstractmethod
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
@@ -58,12 +65,12 @@ class Covariance(ABC):
 
 @dataclass(frozen=True)
 class Classical(Covariance):
-    reads_rows = False
+    is_classical = True
 
     def __str__(self) -> str:
         return "classical"
 
-    def empty_sums(self, model: RowModel) -> list[Any]:
+    def empty_sums(self, row_model: RowModel) -> list[Any]:
         return []
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
@@ -91,6 +98,24 @@ class Sandwich:
     """A sentence for the summary."""
     allows_dependence: bool = False
     """Whether the errors of different rows may be correlated."""
+
+    @property
+    def is_classical(self) -> bool:
+        return self.meat is None
+
+    def snapshot(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Sandwich:
+        result = cls(**saved)
+        require(are(str, [result.name, result.note]), "the name of its errors")
+        require(are(int | float, [result.df, result.factor]), "the factors of its errors")
+        shape = (len(saved["meat"]),) * 2
+        checked(result.meat, shape, "a covariance")
+        if result.unknown is not None:
+            checked(result.unknown, shape, "a covariance")
+        return result
 
     def standard_errors(self, solution: Solution) -> Floats:
         """By column. NaN for one that is unknown, or that is zero but for rounding."""

@@ -45,15 +45,15 @@ class Cluster(Covariance):
     def ids(self) -> tuple[str, ...]:
         return self.columns
 
-    def empty_sums(self, model: RowModel) -> list[Any]:
+    def empty_sums(self, row_model: RowModel) -> list[Any]:
         """The scores by each column and by both, then the nestings that the data must settle."""
         ways = (way for count in (1, 2) for way in combinations(self.columns, count))
-        _, in_doubt = self._nested_by_name(model.design)
+        _, in_doubt = self._nested_by_name(row_model.design)
         nestings = (
-            _Nesting(effect, column, model.effect_sizes[effect])
+            _Nesting(effect, column, row_model.effect_sizes[effect])
             for effect, column in product(in_doubt, range(len(self.columns)))
         )
-        return [*(LevelScores(way, model) for way in ways), *nestings]
+        return [*(LevelScores(way, row_model) for way in ways), *nestings]
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
         tables, nestings = self._split(sums)

@@ -32,12 +32,12 @@ class Heteroscedastic(Covariance):
     def row_model(self, solution: Solution) -> RowModel:
         return RowModel.of(solution, leverage=self._needs_leverage)
 
-    def empty_sums(self, model: RowModel) -> list[Any]:
+    def empty_sums(self, row_model: RowModel) -> list[Any]:
         """The products of all rows, then those of the rows of leverage 1."""
-        return [model.empty_products() for _ in range(1 + self._needs_leverage)]
+        return [row_model.empty_products() for _ in range(1 + self._needs_leverage)]
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
-        weights = np.square(block.score)
+        weights = np.square(block.scaled_residual)
         if self._needs_leverage:
             # The fit passes through a row of leverage 1, which so says nothing of its variance.
             pinned = block.leverage == 1

@@ -62,10 +62,10 @@ class NeweyWest(Covariance):
     def row_model(self, solution: Solution) -> RowModel:
         return RowModel.of(solution, scores=True)
 
-    def empty_sums(self, model: RowModel) -> list[Any]:
+    def empty_sums(self, row_model: RowModel) -> list[Any]:
         if self.time is None:
-            return [SlidingSums(_squared_window_sums, self.lags, len(model.axes))]
-        return [_TimedScores(self.time, self.unit, model)]
+            return [SlidingSums(_squared_window_sums, self.lags, len(row_model.axes))]
+        return [_TimedScores(self.time, self.unit, row_model)]
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
         sums[0].update(block if self.time else block.scores())
@@ -103,10 +103,12 @@ class _TimedScores:
 
     is_bulky = True
 
-    def __init__(self, time: str, unit: str | None, model: RowModel) -> None:
+    def __init__(self, time: str, unit: str | None, row_model: RowModel) -> None:
         self.times, self._units = Levels([time]), Levels([unit]) if unit else None
-        record = np.dtype([("unit", "i8"), ("time", "i8"), ("scores", "f8", (len(model.axes),))])
-        self.rows = Buckets(record, "unit", model.rows)
+        record = np.dtype(
+            [("unit", "i8"), ("time", "i8"), ("scores", "f8", (len(row_model.axes),))]
+        )
+        self.rows = Buckets(record, "unit", row_model.rows)
 
     def update(self, block: RowBlock) -> None:
         records = np.zeros(np.count_nonzero(block.keep), self.rows.dtype)

@@ -28,9 +28,9 @@ def estimate(
     covariance: Covariance, solutions: Sequence[Solution], source: Source, runner: Runner
 ) -> list[Sandwich]:
     """The first solution is the fit's own, against which the rows are checked."""
-    models = list(map(covariance.row_model, solutions))
-    found = runner.fold(_Scores(covariance, models), source)
-    found.tally.require_fitted(solutions[0], models[0])
+    row_models = list(map(covariance.row_model, solutions))
+    found = runner.fold(_Scores(covariance, row_models), source)
+    found.tally.require_fitted(solutions[0], row_models[0])
     if found.lacks_ids:
         raise MissingIds
     return list(map(covariance.sandwich, found.sums, solutions))
@@ -39,10 +39,10 @@ def estimate(
 class _Scores(Pass):
     label = "Standard errors"
 
-    def __init__(self, covariance: Covariance, models: Sequence[RowModel]) -> None:
-        self._covariance, self._models = covariance, models
-        self._reading = models[0].fork()
-        self.sums = list(map(covariance.empty_sums, models))
+    def __init__(self, covariance: Covariance, row_models: Sequence[RowModel]) -> None:
+        self._covariance, self._row_models = covariance, row_models
+        self._reading = row_models[0].fork()
+        self.sums = list(map(covariance.empty_sums, row_models))
         self.tally, self.lacks_ids = Tally(), False
         self.parts: list[Any] = [part for sums in self.sums for part in sums]
         self.is_bulky = any(getattr(part, "is_bulky", False) for part in self.parts)
@@ -54,7 +54,7 @@ class _Scores(Pass):
         return replace(request, columns={**ids, **request.columns})
 
     def fresh(self) -> _Scores:
-        return _Scores(self._covariance, [self._reading, *self._models[1:]])
+        return _Scores(self._covariance, [self._reading, *self._row_models[1:]])
 
     def update(self, arrow: ArrowBatch) -> None:
         first = self._reading.read(arrow)
@@ -64,7 +64,7 @@ class _Scores(Pass):
             drop_missing(identified, arrow.data.column(name))
         self.lacks_ids |= not np.array_equal(identified, first.keep)
         if identified.any() and not self.lacks_ids:
-            others = (RowBlock(model, first.rows) for model in self._models[1:])
+            others = (RowBlock(each, first.rows) for each in self._row_models[1:])
             for sums, block in zip(self.sums, (first, *others), strict=True):
                 self._covariance.add(sums, block)
 
@@ -88,9 +88,9 @@ class _Scores(Pass):
 class LevelScores:
     """A level is a combination of values in the named columns. Memory follows their number."""
 
-    def __init__(self, names: Sequence[str], model: RowModel) -> None:
+    def __init__(self, names: Sequence[str], row_model: RowModel) -> None:
         self.names, self.levels = names, Levels(names)
-        self.table = np.zeros((0, len(model.slots)))
+        self.table = np.zeros((0, len(row_model.slots)))
         """By level and slot, with spare rows of zeros at the end."""
 
     def __len__(self) -> int:
@@ -100,7 +100,9 @@ class LevelScores:
         """Returns the level of each row."""
         codes = block.encode(self.levels)
         self.table = grown(self.table, len(self))
-        scores = block.score if block.copies is None else block.score * block.copies
+        scores = (
+            block.scaled_residual if block.copies is None else block.scaled_residual * block.copies
+        )
         block.cross_by_group(scores, codes, self.table)
         return codes
 

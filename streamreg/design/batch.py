@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.design.expressions.vectors import Rounding, bits
+from streamreg.errors import DataError
 from streamreg.formula import Expression
 from streamreg.kernels.batch_memory import NO_CELLS, UNWEIGHTED, Inputs
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
@@ -23,7 +24,7 @@ class Batch:
     """The columns as they were read."""
     start: Position
     inputs: Inputs
-    products: Integers
+    multiplied: Integers
     """By dense column, the inputs that it multiplies."""
     labels: Mapping[Expression, pa.Array]
     """The values of the categories and fixed effects."""
@@ -32,7 +33,7 @@ class Batch:
     keep: Mask
     """The rows that count. Kernels clear it where a number is missing."""
     weights: Floats = field(default_factory=lambda: UNWEIGHTED)
-    cells: Codes = field(default_factory=lambda: NO_CELLS)
+    codes: Codes = field(default_factory=lambda: NO_CELLS)
     """By grouping or fixed effect, and by row: its level's code, once slots have given it one."""
     inherited: Mapping[int, Rounding] = field(default_factory=dict)
     """By dense column, the error that its expression has carried over from stored values."""
@@ -46,9 +47,26 @@ class Batch:
     def __len__(self) -> int:
         return len(self.keep)
 
+    def weigh(self, weights: Floats, name: str, are_counts: bool = False) -> None:
+        """Set the weights, and leave out the rows where they are zero or NaN."""
+        bad = self.keep & ((weights < 0) | (weights == np.inf))
+        wanted = "finite and not negative"
+        if are_counts and not bad.any():
+            bad = self.keep & (np.floor(weights) < weights)
+            wanted = "whole numbers when they are counts"
+        if bad.any():
+            row = int(bad.argmax())
+            raise DataError(
+                f"Weights must be {wanted}, but {name} is {weights[row]} "
+                f"in {self.start.describe(row)}."
+            )
+        self.weightless += int(np.count_nonzero(self.keep & (weights == 0)))
+        self.keep &= weights > 0
+        self.weights = np.array(weights)
+
     def view(self, weighted: bool = True) -> BatchView:
         weights = self.weights if weighted else UNWEIGHTED
-        return self.inputs.view(self.products, self.keep, weights, self.cells)
+        return self.inputs.view(self.multiplied, self.keep, weights, self.codes)
 
     def rounding_of_kept(self) -> Floats:
         """By dense column: the relative error, and the root mean square of the absolute one."""

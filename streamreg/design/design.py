@@ -167,23 +167,10 @@ class Design(Layout):
             )
 
     def _weigh(self, batch: Batch, array: pa.Array) -> None:
-        rules, keep = self.rules, batch.keep
+        rules = self.rules
         if kind_of(array.type, str(rules.weights)) is Kind.CATEGORY:
             raise DataError(f"The weights, {rules.weights!r}, must be numbers but are text.")
-        weights = np.array(as_floats(array))
-        bad = keep & ((weights < 0) | (weights == np.inf))
-        wanted = "finite and not negative"
-        if rules.frequency and not bad.any():
-            bad, wanted = keep & (np.floor(weights) < weights), "whole numbers when they are counts"
-        if bad.any():
-            row = int(bad.argmax())
-            raise DataError(
-                f"Weights must be {wanted}, but {rules.weights!r} is {weights[row]} "
-                f"in {batch.start.describe(row)}."
-            )
-        batch.weightless = int(np.count_nonzero(keep & (weights == 0)))
-        keep &= weights > 0
-        batch.weights = weights
+        batch.weigh(as_floats(array), repr(rules.weights), rules.frequency)
 
 
 def spline_basis(spline: Spline, x: Floats) -> Floats:

@@ -148,7 +148,7 @@ def _breusch_pagan(fit: Estimates, survey: Survey, dependence: float) -> Check:
     spread = math.sqrt(squares / fit.nobs) / survey.plan.mean_square
     advice = (
         "Classical standard errors may mislead: use vcov='HC3', weights or a log of the response."
-        if fit.sandwich.meat is None
+        if fit.sandwich.is_classical
         else "The robust standard errors allow for that, but prediction intervals do not."
     )
     reading = _read(

@@ -1,9 +1,9 @@
 """All of fixed effects.
 
-`sum_rows` sums a design's rows and takes its effects out, and `absorb` does the latter for sums
-that a state holds. Both give an `Absorbed`, which is all that other code knows of effects.
+`sum_rows` reads the data, and gives the moments with their `Absorbed`: what is left of them without
+the effects. `absorb` needs no data, and serves moments with at most one effect, as a state's are.
 """
 
 from streamreg.effects.absorbed import Absorbed, absorb
-from streamreg.effects.gathering import Summed, sum_rows
+from streamreg.effects.gathering import sum_rows
 from streamreg.effects.sums import empty_moments

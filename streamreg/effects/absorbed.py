@@ -1,4 +1,4 @@
-"""Fixed effects, taken out of every column of a state."""
+"""Fixed effects, taken out of every column of the moments."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from streamreg.sources.arrays import from_numpy, sorted_rows, table_of
 
 _SWAMPED, _LOST = 1e8, 1e20  # times the fitted rows' squares
 _HUGE = 1e8
-_IDENTIFIED = 1e-3  # of slack near 1: a sum of effects that it moves less than this is known
+# A sum of effects is identified if `slack`, whose entries are about 1, moves it by less than this.
+_IDENTIFIED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Absorbed:
 
     def require_identified(self, batch: Batch, slots: Slots) -> None:
         """Refuse to predict a row whose sum of effects the fitted rows leave open."""
-        levels, known = slots.of_effects(batch.cells), slots.of_effects(slots.levels)
+        levels, known = slots.of_effects(batch.codes), slots.of_effects(slots.levels)
         for first, second, own, other in self.components:
             if (apart := batch.keep & (own[levels[first]] != other[levels[second]])).any():
                 names = " and ".join("^".join(known[index].names) for index in (first, second))

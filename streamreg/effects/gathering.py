@@ -15,7 +15,7 @@ from streamreg.effects.codes import CodeFile, RowCodes
 from streamreg.effects.several import absorb_several
 from streamreg.effects.sums import EffectMoments, empty_moments
 from streamreg.engine import Runner
-from streamreg.moments import Adjust, Moments, Slots
+from streamreg.moments import Moments, Reweigh, Slots
 from streamreg.sources import ArrowBatch, Source
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once
@@ -29,13 +29,13 @@ class Summed(NamedTuple):
 
 
 def sum_rows(
-    design: Design, source: Source, runner: Runner, adjust: Adjust | None = None
+    design: Design, source: Source, runner: Runner, reweigh: Reweigh | None = None
 ) -> Summed:
-    """One pass, as a rule. `adjust` may give each batch new weights, as a GLM's iteration does."""
-    first = _summed(empty_moments(design, adjust), source, runner)
+    """One pass, as a rule. `reweigh` may give each batch new weights, as a GLM's iteration does."""
+    first = _summed(empty_moments(design, reweigh), source, runner)
     if not (first.absorbed and source.repeatable and first.absorbed.is_swamped(first.moments)):
         return first
-    without = _WithoutSingletons(first.moments.slots, first.absorbed, adjust)
+    without = _WithoutSingletons(first.moments.slots, first.absorbed, reweigh)
     moments, absorbed, _ = _summed(empty_moments(design, without), source, runner, first.moments)
     return Summed(moments, absorbed, first.moments)
 
@@ -84,7 +84,7 @@ class _Pieces:
         moments, runs, rows = self.template.fresh(), [], 0
         for arrow in batches:
             moments.add(batch := moments.read(arrow))
-            codes = np.compress(batch.keep, moments.slots.of_effects(batch.cells), axis=1)
+            codes = np.compress(batch.keep, moments.slots.of_effects(batch.codes), axis=1)
             runs.append(
                 RowCodes(codes, batch.weights[batch.keep] if len(batch.weights) else batch.weights)
             )
@@ -99,12 +99,12 @@ class _Pieces:
 class _WithoutSingletons:
     slots: Slots
     absorbed: Absorbed
-    adjust: Adjust | None
+    reweigh: Reweigh | None
 
     def __call__(self, batch: Batch) -> None:
         self.slots.frozen().encode(batch)
         before = np.count_nonzero(batch.keep)
-        self.absorbed.drop_singletons(batch.keep, self.slots.of_effects(batch.cells))
+        self.absorbed.drop_singletons(batch.keep, self.slots.of_effects(batch.codes))
         batch.filtered += int(before - np.count_nonzero(batch.keep))
-        if self.adjust:
-            self.adjust(batch)
+        if self.reweigh:
+            self.reweigh(batch)

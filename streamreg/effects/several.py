@@ -1,4 +1,4 @@
-"""Taking several fixed effects out of a state: the largest exactly, and the rest by iteration."""
+"""Taking several fixed effects out of the moments: the largest exactly, the rest by iteration."""
 
 from __future__ import annotations
 

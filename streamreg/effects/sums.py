@@ -14,7 +14,7 @@ from streamreg.kernels.effect_sums import SPARE_ROWS, add_by_level, merge_levels
 from streamreg.kernels.origins import scale_sums
 from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
-from streamreg.moments import Adjust, Moments
+from streamreg.moments import Moments, Reweigh
 from streamreg.storage import checked, require
 
 
@@ -89,8 +89,8 @@ class EffectSums:
 class EffectMoments(Moments):
     """The sums of products, and the sums in each level of each fixed effect."""
 
-    def __init__(self, design: Design, adjust: Adjust | None = None) -> None:
-        super().__init__(design, adjust)
+    def __init__(self, design: Design, reweigh: Reweigh | None = None) -> None:
+        super().__init__(design, reweigh)
         self.effects = [EffectSums() for _ in design.effects]
 
     def copy(self) -> Self:
@@ -102,7 +102,7 @@ class EffectMoments(Moments):
         origin, rows = self.origin.copy(), self.counts.rows
         super().add(batch)
         if self.counts.rows > rows:
-            for effect, codes in zip(self.effects, self.slots.of_effects(batch.cells), strict=True):
+            for effect, codes in zip(self.effects, self.slots.of_effects(batch.codes), strict=True):
                 effect.move(self.slots.table, origin, self.origin)
                 effect.add(batch.view(), self.slots.sparse, self.origin, codes)
 
@@ -142,5 +142,5 @@ class EffectMoments(Moments):
             require(sum(effect.rows.tolist()) == self.counts.rows, "the rows of an effect")
 
 
-def empty_moments(design: Design, adjust: Adjust | None = None) -> Moments:
-    return (EffectMoments if design.effects else Moments)(design, adjust)
+def empty_moments(design: Design, reweigh: Reweigh | None = None) -> Moments:
+    return (EffectMoments if design.effects else Moments)(design, reweigh)

@@ -75,7 +75,7 @@ class Finished(NamedTuple):
 class Engine(ABC):
     """Where the work on partitions runs."""
 
-    is_cluster = False
+    writes_on_workers = False
     """Whether results should be written where they are made."""
 
     def __init__(self, executor: Any, threads: int | None) -> None:

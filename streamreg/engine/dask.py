@@ -20,7 +20,7 @@ _TASKS_PER_THREAD = 32  # submitted ahead
 
 
 class Dask(Engine):
-    is_cluster = True
+    writes_on_workers = True
 
     @staticmethod
     def accepts(executor: Any) -> bool:

@@ -116,6 +116,7 @@ def _by_task(
             summaries = []
         else:
             summaries.append(item)
+    assert not summaries, "An engine must follow the results of each task with Finished."
 
 
 def _merged(

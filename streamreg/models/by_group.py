@@ -108,7 +108,7 @@ def _names(by: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _require_supported(model: Model, vcov: Vcov) -> None:
-    if covariance_of(vcov).reads_rows:
+    if not covariance_of(vcov).is_classical:
         raise ModelError(f"By-group fits have classical errors only, not vcov={vcov!r}.")
     require_plain(model, "A by-group fit")
     if model.pending:

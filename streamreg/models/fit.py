@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from streamreg.covariance import MissingIds, Vcov, covariance_of, estimate
 from streamreg.design import design_of
-from streamreg.effects import sum_rows
 from streamreg.engine import AnyPass, Runner
 from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats
@@ -188,7 +187,7 @@ class Fit(Estimates):
         If some rows have no cluster id or time, the model is fitted again without them.
         """
         covariance, spec = covariance_of(vcov), self.solution.design.spec
-        if not covariance.reads_rows or self.df_resid <= 0:
+        if covariance.is_classical or self.df_resid <= 0:
             return replace(self, robust=())
         covariance.require_supported(self._problem.model, spec.rules)
         source = self._open(data)
@@ -198,8 +197,9 @@ class Fit(Estimates):
         try:
             robust = estimate(covariance, [self.solution, *others], source, self.runner)
         except MissingIds:
-            summed = sum_rows(design_of(spec.requiring(covariance.ids)), source, self.runner)
-            solution = Solution.of(Problem(self._problem.model, *summed))
+            identified = design_of(spec.requiring(covariance.ids))
+            problem = Problem.read(identified, source, self.runner, self._problem.reweigh)
+            solution = Solution.of(replace(problem, model=self._problem.model))
             return Fit(solution, (), source, self.runner).with_vcov(covariance)
         return replace(self, robust=robust, source=self.source or source)
 

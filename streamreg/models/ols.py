@@ -5,7 +5,6 @@ from typing import Any
 
 from streamreg.covariance import Vcov, covariance_of
 from streamreg.design import RowRules, Spec, design_of
-from streamreg.effects import sum_rows
 from streamreg.engine import Checkpoint, Runner
 from streamreg.formula import parse
 from streamreg.models.finding_constants import with_constants
@@ -53,13 +52,14 @@ def ols(
     if checkpoint is not None:
         require_one_pass(outline, "A checkpoint")
     runner, source = Runner(threads, executor, progress), open_source(data)
-    if covariance.reads_rows and not source.repeatable:
+    if not (covariance.is_classical or source.repeatable):
         raise already_read()
     spec = with_constants(Spec.bind(parsed, rules, source), source, runner)
+    # Threads and executors cut partitions into different tasks, and a checkpoint counts tasks.
     job = [spec.to_dict(), repr(covariance), executor is None] if checkpoint is not None else None
     saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
     resumable = replace(runner, checkpoint=saved)
-    problem = Problem(spec.model, *sum_rows(design_of(spec), source, resumable))
+    problem = Problem.read(design_of(spec), source, resumable)
     fit = Fit(Solution.of(problem), (), source, resumable).with_vcov(covariance)
     if saved:
         saved.remove()

@@ -10,7 +10,7 @@ from streamreg.moments.geometry import (
     transposed,
 )
 from streamreg.moments.grouped import GroupMoments
-from streamreg.moments.moments import Adjust, Counts, Moments, too_large
+from streamreg.moments.moments import Counts, Moments, Reweigh, too_large
 from streamreg.moments.products import Products, dense_slots
 from streamreg.moments.sliding import SlidingSums
 from streamreg.moments.slots import Slots

@@ -1,4 +1,4 @@
-"""The named columns of a design, as directions among the slots of a state."""
+"""The named columns of a design, as directions among the slots of its moments."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ class _Column(NamedTuple):
 
 
 class ColumnFinder:
-    """Finds, in one state, the columns of its model or of any model within it."""
+    """Finds, in some moments, the columns of their model or of any model within it."""
 
     def __init__(self, moments: Moments, used: Floats | None = None) -> None:
         """`used` has the sums of products of the rows that are fitted, if not all are."""

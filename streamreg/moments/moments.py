@@ -60,8 +60,8 @@ class Counts:
         return Counts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
-Adjust = Callable[[Batch], None]
-"""Changes a batch's weights, or the rows that it keeps, before it is summed. It must pickle."""
+Reweigh = Callable[[Batch], None]
+"""Calls `Batch.weigh`, or clears `keep`, before a batch is summed. It must pickle."""
 
 
 class Moments(Pass):
@@ -70,9 +70,9 @@ class Moments(Pass):
     label, identity = "Fitting", "moments"
 
     def __init__(
-        self, design: Design, adjust: Adjust | None = None, slots: Slots | None = None
+        self, design: Design, reweigh: Reweigh | None = None, slots: Slots | None = None
     ) -> None:
-        self.design, self._adjust = design, adjust
+        self.design, self._reweigh = design, reweigh
         self.slots = slots or Slots(design)
         self.counts = Counts()
         self.products = self.slots.empty_products()
@@ -81,7 +81,9 @@ class Moments(Pass):
 
     @property
     def request(self) -> Request:
-        return replace(self.design.request, takes_strides=self.design.is_plain and not self._adjust)
+        return replace(
+            self.design.request, takes_strides=self.design.is_plain and not self._reweigh
+        )
 
     @property
     def matrix(self) -> Floats:
@@ -96,7 +98,7 @@ class Moments(Pass):
         return self.products.extent
 
     def fresh(self) -> Self:
-        return type(self)(self.design, self._adjust)
+        return type(self)(self.design, self._reweigh)
 
     def copy(self) -> Self:
         result = self.disposable()
@@ -104,15 +106,15 @@ class Moments(Pass):
         return result
 
     def disposable(self) -> Self:
-        """A copy of as much as being merged into another would use up."""
+        """A copy to pass to `merge`, which uses up its products. Slots and counts are shared."""
         result = copy.copy(self)
         result.products = self.products.copy()
         return result
 
     def read(self, arrow: ArrowBatch) -> Batch:
         batch = self.design.read(arrow)
-        if self._adjust:
-            self._adjust(batch)
+        if self._reweigh:
+            self._reweigh(batch)
         return batch
 
     def update(self, arrow: ArrowBatch) -> None:
@@ -197,7 +199,7 @@ class Moments(Pass):
 
 def too_large(batch: Batch, slots: Slots) -> DataError:
     """The error for a batch with an infinity, or with values whose squares could overflow."""
-    design, columns = slots.design, len(batch.products)
+    design, columns = slots.design, len(batch.multiplied)
     values = np.empty((columns, len(batch.keep)))
     view, tile = batch.view(weighted=False), workspace.tile(columns)
     expand(view, slots.sparse, np.zeros(columns), tile, values)

@@ -69,7 +69,7 @@ class Slots:
         """Give the batch its `cells`."""
         if not self.levels:
             return
-        cells = batch.cells = np.empty((len(self.levels), len(batch.keep)), np.int32)
+        cells = batch.codes = np.empty((len(self.levels), len(batch.keep)), np.int32)
         for index, (levels, factors) in enumerate(zip(self.levels, self.factors, strict=True)):
             labels = [batch.labels.get(factor.expression) for factor in factors]
             if index in self.idle or any(each is None for each in labels):

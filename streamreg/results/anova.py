@@ -50,7 +50,7 @@ def between(fits: Sequence[Estimates]) -> pa.Table:
     df = -np.diff(df_resid, prepend=math.nan)
     squares = np.maximum(-np.diff(sse, prepend=math.nan), 0)
     df_tests: Any
-    if all(fit.sandwich.meat is None for fit in fits):
+    if all(fit.sandwich.is_classical for fit in fits):
         chi2, df_tests = ratio(squares, fits[-1].sigma ** 2), fits[-1].df_resid
     else:
         chi2 = np.array([math.nan, *(_robust_chi2(*pair) for pair in pairwise(fits))])
@@ -63,7 +63,7 @@ def between(fits: Sequence[Estimates]) -> pa.Table:
 
 def _chi2(solution: Solution, sandwich: Sandwich, own: Floats, aside: Floats) -> float:
     """As in car's Anova: what the own axes add to the statistic of those set aside."""
-    if sandwich.meat is None:
+    if sandwich.is_classical:
         return sandwich.chi2(solution, own)
     return sandwich.chi2(solution, np.hstack([aside, own])) - sandwich.chi2(solution, aside)
 
@@ -94,7 +94,7 @@ def _marginal(solution: Solution, term: Term) -> _Axes:
 def _robust_chi2(smaller: Estimates, larger: Estimates) -> float:
     """Of what the larger fit adds, under its covariance."""
     small, large = smaller.solution, larger.solution
-    if larger.sandwich.meat is None:
+    if larger.sandwich.is_classical:
         raise ModelError(
             f"{smaller.formula} has errors that are {smaller.vcov_type}, but the test would use "
             f"the classical ones of {larger.formula}. Give that fit the same vcov."

@@ -159,7 +159,7 @@ class Estimates:
         """The statistic for all terms but the intercept, under the fit's covariance."""
         first, rank = int(self._problem.has_intercept), self.solution.rank
         # Only a meat is multiplied by the axes, which could be large.
-        axes = np.eye(0 if self.sandwich.meat is None else rank)[:, first:]
+        axes = np.eye(0 if self.sandwich.is_classical else rank)[:, first:]
         chi2 = self.sandwich.chi2(self.solution, axes, self.solution.coordinates[first:])
         return float(ratio(chi2, self.df_model))
 

@@ -101,7 +101,7 @@ class Auxiliary(NamedTuple):
         if self.name:
             return f_test(self.name, chi2, df, sandwich)
         # J is the minimum of the two-step GMM criterion, which has no small-sample factor.
-        name, chi2 = "Sargan" if sandwich.meat is None else "Hansen's J", chi2 * sandwich.factor
+        name, chi2 = "Sargan" if sandwich.is_classical else "Hansen's J", chi2 * sandwich.factor
         return TestResult(name, chi2, df, chi2_pvalue(chi2, df), vcov_type=sandwich.name)
 
 

@@ -44,7 +44,9 @@ def studentized_external(block: RowBlock) -> Floats:
 
 
 def cooks_distance(block: RowBlock) -> Floats:
-    return block.standardized**2 * block.leverage / (_remainder(block) ** 2 * block.model.rank)
+    return (
+        block.standardized**2 * block.leverage / (_remainder(block) ** 2 * block.model.parameters)
+    )
 
 
 def dffits(block: RowBlock) -> Floats:

@@ -94,10 +94,10 @@ class Rows:
     def write(self, path: PathLike) -> None:
         """Write Parquet, or CSV or TSV by the path's ending. A failure leaves nothing behind.
 
-        A folder, and on Dask any path, gets one part file from each partition's worker.
+        A folder, and with a Dask `executor=` any path, gets a part file from each partition.
         """
         require_not_input(path, (self._source if self._held else self._source.current()).paths())
-        if is_folder(path) or self._runner.engine().is_cluster:
+        if is_folder(path) or self._runner.engine().writes_on_workers:
             write_parts(path, self.schema, self._stream)
         else:
             with closing(iter(self)) as batches:

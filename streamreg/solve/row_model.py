@@ -27,6 +27,7 @@ from streamreg.sources import ArrowBatch
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
+_LARGEST_TERM = 1e3  # of a quadratic form that is multiplied out, which squares what cancels
 
 
 class Operands(NamedTuple):
@@ -56,7 +57,7 @@ class QuadraticForm(NamedTuple):
         triangle, size = np.asarray(np.linalg.qr(factor, mode="r")), len(moments.slots)
         dense = size if moments.design.effects else len(moments.origin)
         sizes = np.square(triangle[dense:, :size]).sum(axis=0) * moments.matrix[0].diagonal()[:size]
-        if sizes.max(initial=0) > _CANCELLATION:  # multiplying out would square what cancels
+        if sizes.max(initial=0) > _LARGEST_TERM:
             dense = len(triangle)
         return cls(np.ascontiguousarray(triangle[:dense]), triangle[dense:].T @ triangle[dense:])
 
@@ -69,17 +70,18 @@ class RowModel:
         problem, moments = predictor.problem, predictor.problem.moments
         self.design, self.absorbed = problem.design, problem.absorbed
         self.slots, self.origin = moments.slots.frozen(), moments.origin
+        self._reweigh = None if predicting else problem.reweigh
         if predicting:
             self.slots.idle = _idle_groupings(predictor)
             self.design = design_of(self.design.spec, _predictors(problem, self.slots.idle))
         self.residual = for_rows(problem, predictor.residual)
         self.response = problem.find.factors([problem.model.response]).directions
-        self.at_once, self.exact = self.residual, predicting
+        self.eager_directions, self.in_double_double = self.residual, predicting
         """The directions that every block finds, and whether in double-double."""
         norms = np.sqrt(np.abs(moments.matrix[0].diagonal()[: len(self.slots)]))
         self.magnitude = float(np.abs(self.residual[0, 0, : len(norms)]) @ norms)
         """The norm of the terms that cancel in the residuals."""
-        self.rows, self.sigma, self.df_resid, self.rank = problem.counts.rows, math.nan, 0, 0
+        self.rows, self.sigma, self.df_resid, self.parameters = problem.counts.rows, math.nan, 0, 0
         self.hat: QuadraticForm | None = None
         self.axes = np.empty((0, 0))
 
@@ -87,13 +89,13 @@ class RowModel:
     def of(
         cls, solution: Solution, leverage: bool = False, fitted: bool = False, scores: bool = False
     ) -> RowModel:
-        """`leverage` and `scores` must be asked for. Asking for `fitted` saves a second look."""
+        """`leverage` and `scores` enable those results of a block. `fitted` makes that faster."""
         model = cls(solution, predicting=False)
         model.sigma, model.df_resid = solution.sigma, solution.df_resid
-        model.rank = solution.nobs - solution.df_resid
-        model.exact = model.magnitude > _CANCELLATION * math.sqrt(solution.sse)
-        if fitted and not (model.exact or model.absorbed):
-            model.at_once = np.concatenate([model.residual, model.response], axis=1)
+        model.parameters = solution.nobs - solution.df_resid
+        model.in_double_double = model.magnitude > _CANCELLATION * math.sqrt(solution.sse)
+        if fitted and not (model.in_double_double or model.absorbed):
+            model.eager_directions = np.concatenate([model.residual, model.response], axis=1)
         if leverage:
             require_leverage(solution.problem.model)
             model.hat = QuadraticForm.of(solution.row_axes, solution.problem.moments)
@@ -119,12 +121,19 @@ class RowModel:
         return Products(dense_slots(len(self.slots)), len(self.slots), response)
 
     def read(self, arrow: ArrowBatch) -> RowBlock:
-        self.slots.encode(batch := self.design.read(arrow))
+        batch = self.design.read(arrow)
+        if self._reweigh:
+            self._reweigh(batch)
+        return self.apply(batch)
+
+    def apply(self, batch: Batch) -> RowBlock:
+        """To a batch of the same design, whose weights are left as they are."""
+        self.slots.encode(batch)
         tile = workspace.tile(len(self.origin))
         stored = Operands(batch.view(weighted=False), self.slots.sparse, self.origin, tile)
         if self.absorbed is None:
             return RowBlock(self, ReadRows(batch, stored, stored))
-        levels, size = self.slots.of_effects(batch.cells), len(self.slots)
+        levels, size = self.slots.of_effects(batch.codes), len(self.slots)
         self.absorbed.drop_singletons(batch.keep, levels)
         values = (np.zeros if size > len(self.origin) else np.empty)((size, len(batch)))
         kernels.expand(*stored, values)
@@ -163,7 +172,7 @@ class RowBlock:
         """Any model of the same problem may have read the rows."""
         self.model, self.rows, self.batch = model, rows, rows.batch
         self._operands = self.rows.regressed
-        self._projected = _project(self._operands, model.at_once, model.exact)
+        self._projected = _project(self._operands, model.eager_directions, model.in_double_double)
         self.residual: Floats = self._projected[0]
         self.keep: Mask = self.batch.keep
         self.complete = bool(self.keep.all())
@@ -201,21 +210,21 @@ class RowBlock:
             return scaled if self.precision is None else scaled * np.sqrt(self.precision)
 
     @cached_property
-    def score(self) -> Floats:
+    def scaled_residual(self) -> Floats:
         """w·e/σ̂, for one copy of each row. Times the row's coordinates in Q, it is its scores."""
         scaled = self.residual / (self.model.sigma or 1.0)
         return scaled if self.precision is None else scaled * self.precision
 
     def scores(self) -> Floats:
-        """By coordinate and row that is used."""
+        """By coordinate and kept row, for one copy of the row: `copies` are not applied."""
         coordinates = self.project(self.model.axes)
-        coordinates *= self.score
+        coordinates *= self.scaled_residual
         return self.kept(coordinates)
 
     @property
     def effect_levels(self) -> Codes:
         """By fixed effect and row."""
-        return self.model.slots.of_effects(self.batch.cells)
+        return self.model.slots.of_effects(self.batch.codes)
 
     def encode(self, levels: Levels) -> Codes:
         """The code of each row that is used, from the columns that the levels are named for."""
@@ -233,7 +242,7 @@ class RowBlock:
         assert self.model.hat is not None
         leverage = self.quadratic(self.model.hat)
         if self.model.absorbed and self.model.absorbed.leverage is not None:
-            leverage += self.model.absorbed.leverage[self.batch.cells[-1]]
+            leverage += self.model.absorbed.leverage[self.batch.codes[-1]]
         if self.precision is not None:
             leverage *= self.precision
         leverage[leverage > 1 - 1e-12] = 1.0  # R rounds in the same way

@@ -9,11 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from streamreg.design import Design
-from streamreg.effects import Absorbed, absorb
+from streamreg.effects import Absorbed, absorb, sum_rows
+from streamreg.engine import Runner
 from streamreg.formula import Model
 from streamreg.kernels.compile import Floats
-from streamreg.moments import ColumnFinder, Columns, Counts, Geometry, Moments, Products
+from streamreg.moments import ColumnFinder, Columns, Counts, Geometry, Moments, Products, Reweigh
 from streamreg.solve.regression import Regression, least_squares, two_stage
+from streamreg.sources import Source
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class Problem:
     absorbed: Absorbed | None = None
     with_singletons: Moments | None = None
     """The sums of all rows, where `moments` had to be made again without the singletons."""
+    reweigh: Reweigh | None = None
+    """What gave the rows their weights, which further passes then apply too."""
+
+    @classmethod
+    def read(
+        cls, design: Design, source: Source, runner: Runner, reweigh: Reweigh | None = None
+    ) -> Problem:
+        return cls(design.model, *sum_rows(design, source, runner, reweigh), reweigh)
 
     @classmethod
     def of(cls, moments: Moments, model: Model | None = None) -> Problem:
@@ -143,7 +153,7 @@ def regress(problem: Problem, columns: Columns, outcome: Columns) -> Solution:
 
 
 def for_rows(problem: Problem, directions: Floats) -> Floats:
-    """Directions to apply to rows, of whose constant fixed effects leave nothing."""
+    """A copy of the directions. Fixed effects absorb the constant, so its slot is then zeroed."""
     directions = directions.copy()
     if problem.absorbed:
         directions[..., 0] = 0.0

@@ -92,7 +92,7 @@ class Partition(ABC):
         return [self]
 
     def on_cluster(self, client: Any) -> tuple[Callable[[Any], Iterator[ArrowBatch]], Any] | None:
-        """If a Dask cluster computes the rows itself: their future, after a function to read it."""
+        """If a Dask cluster computes the rows: what turns them into batches, and their future."""
         return None
 
 

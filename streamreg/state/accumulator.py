@@ -23,6 +23,8 @@ from streamreg.storage import PathLike, write_archive
 
 KIND = "accumulator"
 
+_DEFAULT_RUNNER = Runner()
+
 
 class Accumulator:
     """The sufficient statistics of a regression: XᵀX, Xᵀy, yᵀy and n.
@@ -77,14 +79,15 @@ class Accumulator:
         error. With `deleted="keep"` the old rows stay and the new files are added.
         """
         keep_deleted = keeps_deleted(deleted)
+        # Checking options takes as long as adding a small batch, so the defaults skip it.
+        is_default = threads is None and executor is None and progress is None
+        runner = _DEFAULT_RUNNER if is_default else Runner(threads, executor, progress)
         with self._lock:
             small = self._small or self._own_state()
             if small and small.add(data):
                 return self
             state = self.state
-            part, ledger = state.of_new_rows(
-                data, Runner(threads, executor, progress), keep_deleted
-            )
+            part, ledger = state.of_new_rows(data, runner, keep_deleted)
             self._state = replace(state.merged([part]), ledger=ledger)
         return self
 
@@ -154,7 +157,7 @@ class Accumulator:
     def elastic_net_path(
         self, alphas: Alphas = 100, l1_ratio: float = 0.5, *, standardize: bool = False
     ) -> PenaltyPath:
-        """A fit for each of `alphas`, or for that many, from the least that leaves no term down."""
+        """A fit for each of `alphas`. A count descends from the least that makes every slope 0."""
         return elastic_net_path(self._penalizable, alphas, l1_ratio, standardize)
 
     def _penalizable(self) -> Problem:

@@ -26,7 +26,7 @@ from streamreg.sources.files.digests import Digests, digests_in
 from streamreg.sources.files.file_set import require_unchanged
 from streamreg.state.admission import admit
 from streamreg.state.ledger import Ledger
-from streamreg.storage import PathLike, are, checked, interpreting, read_archive, require
+from streamreg.storage import PathLike, are, interpreting, read_archive, require
 
 Deleted = Literal["error", "keep"]
 Loaded = TypeVar("Loaded")
@@ -65,15 +65,13 @@ class Robust(NamedTuple):
             "'streamreg summary' the option that you fitted with and the data, or --vcov classical."
         )
 
+    def snapshot(self) -> dict[str, Any]:
+        return {**self._asdict(), "sandwiches": [each.snapshot() for each in self.sandwiches]}
+
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Robust:
-        sandwiches = [Sandwich(**each) for each in saved["sandwiches"]]
+        sandwiches = list(map(Sandwich.restored, saved["sandwiches"]))
         require(sandwiches, "its standard errors")
-        for each in sandwiches:
-            require(are(str, [each.name, each.note]), "the name of its errors")
-            require(are(int | float, [each.df, each.factor]), "the factors of its errors")
-            for matrix in [each.meat] if each.unknown is None else [each.meat, each.unknown]:
-                checked(matrix, (len(each.meat),) * 2, "a covariance")  # type: ignore[arg-type]
         return cls(saved["rows"], saved["aliased"], sandwiches)
 
 
@@ -194,8 +192,7 @@ class State:
             "spec": moments and moments.design.spec.to_dict(),
             "moments": moments and moments.snapshot(),
             "files": self.ledger.snapshot(),
-            "robust": robust
-            and {**robust._asdict(), "sandwiches": list(map(vars, robust.sandwiches))},
+            "robust": robust and robust.snapshot(),
         }
 
     @classmethod

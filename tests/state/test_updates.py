@@ -132,3 +132,11 @@ def test_factors_that_are_refused(factor):
 def test_a_transform_that_needs_all_the_data_is_refused():
     with pytest.raises(ModelError, match="never sees all the data"):
         sr.Accumulator("y ~ scale(x)")
+
+
+def test_a_small_update_checks_its_options_too():
+    batch = {"y": [1.0, 2.0, 4.0], "x": [0.0, 1.0, 2.0]}
+    state = sr.Accumulator("y ~ x").update(batch).update(batch)
+    with pytest.raises(sr.errors.ModelError, match="threads must be a positive"):
+        state.update(batch, threads=-1)
+    assert state.n == 6

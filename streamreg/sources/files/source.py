@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.errors import UnknownNameError
+from streamreg.sources.arrays import decodable
 from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import Selection, first_typed, loose, model_schema, select_from
 from streamreg.sources.files.datafile import DataFile, Keys, reading
@@ -64,7 +65,8 @@ class Projection:
         for data in read:
             if self._changes_nothing is None:
                 selection = self.selection
-                self._changes_nothing = data.schema.names == selection.names == selection.roots
+                is_chosen = data.schema.names == selection.names == selection.roots
+                self._changes_nothing = is_chosen and decodable(data) is data
             yield ArrowBatch(
                 data if self._changes_nothing else self.apply(data), position(file, row)
             )
