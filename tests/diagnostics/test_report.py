@@ -134,7 +134,7 @@ def test_a_report_does_not_replace_the_data(make, tmp_path):
 
 def test_plots_name_the_extra_that_they_need(make, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(MissingExtraError, match="plot"):
+    with pytest.raises(MissingExtraError, match="needs streamreg's 'plot' extra"):
         sr.ols("y ~ x", make(20)).diagnose().plot()
 
 

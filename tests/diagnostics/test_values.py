@@ -18,6 +18,7 @@ from statsmodels.stats.stattools import durbin_watson, jarque_bera
 
 import streamreg as sr
 from streamreg.errors import DataError
+from tests.sources.reading import partitions
 
 
 def statistics(diagnostics):
@@ -155,10 +156,12 @@ def test_names_the_file_and_row_under_a_filter(make, tmp_path, ending):
     assert (top["file"], top["row"]) == (str(tmp_path / f"1.{ending}"), 54_321)
 
 
-def test_workers_change_no_bit(make, tmp_path):
+def test_workers_change_no_bit(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamreg.sources.files.source._BUNDLE_FILES", 1)
     data = make(24_000)
     for part, (start, end) in enumerate([(0, 9000), (9000, 9004), (9004, 24_000)]):
         pyarrow.csv.write_csv(pa.table(data)[start:end], tmp_path / f"{part}.csv")
+    assert len(partitions(tmp_path, "x")) == 3
 
     def run(**options):
         found = sr.ols("y ~ x + g", tmp_path, weights="w", **options).diagnose()

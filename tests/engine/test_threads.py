@@ -13,6 +13,7 @@ import pytest
 import streamreg as sr
 from streamreg.errors import DataError, ModelError
 from streamreg.sources.files.source import _SmallFiles
+from tests.sources.reading import partitions
 from tests.support.common import (
     FORMULA,
     assert_agrees,
@@ -34,6 +35,7 @@ def processes():
 
 @pytest.mark.parametrize("vcov", VCOVS, ids=str)
 def test_the_same_bits_wherever_it_runs(folder, vcov, processes):
+    assert len(partitions(folder, "x")) == 11
     alone = sr.ols(FORMULA, folder, vcov=vcov, threads=1)
     residuals = alone.residuals().to_arrow()
     with ThreadPoolExecutor(3) as pool:
@@ -51,6 +53,7 @@ def test_the_same_bits_wherever_it_runs(folder, vcov, processes):
 def test_the_same_bits_for_data_in_memory(monkeypatch, processes):
     monkeypatch.setattr("streamreg.sources.memory.PARTITION_ROWS", 5_000)
     data = frame(rows=22_000)
+    assert len(partitions(data, "x")) == 5
     alone = sr.ols("y ~ bs(x, df=5) + C(g)", data, threads=1)
     for running in ({"threads": 3}, {"executor": processes}):
         assert_same_bits(sr.ols("y ~ bs(x, df=5) + C(g)", data, **running), alone)

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import streamreg as sr
 from streamreg.sources import memory
 from streamreg.sources.formats import parquet
+from tests.sources.reading import partitions
 
 FIGURES = ["estimate", "stderr", "t", "p", "ci_low", "ci_high"]
 
@@ -169,10 +170,13 @@ class Pickling(ThreadPoolExecutor):
         return super().submit(lambda: pickle.loads(pickle.dumps(function(*sent))))
 
 
-def test_workers_do_not_change_a_bit(frame, tmp_path):
+def test_workers_do_not_change_a_bit(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("streamreg.sources.sizes.PARTITION_ROWS", 701)
     frame["g"] = np.arange(len(frame)) % 300 + np.arange(len(frame)) // 10
     path = tmp_path / "rows.parquet"
     pq.write_table(pa.Table.from_pandas(frame), path, row_group_size=300)
+    assert len(partitions(path, "x")) == 4
     alone = table_of("y ~ x", path, "g", threads=1)
     assert alone.equals(table_of("y ~ x", path, "g", threads=3))
     with Pickling(2) as executor:

@@ -19,11 +19,11 @@ def unread():
     [
         ("y ~ x | firm", {}, "fixed effects"),
         ("y ~ 1 | x ~ z", {}, "instruments"),
-        ("y ~ x", {"vcov": "HC1"}, "HC1"),
+        ("y ~ x", {"vcov": "HC1"}, "classical errors only"),
         ("y ~ C(x)", {}, r"categories, and C\(x\)"),
         ("y ~ scale(x)", {}, "constants"),
-        ("y ~ x", {"by": []}, "by="),
-        ("y ~ x", {"by": 3}, "by="),
+        ("y ~ x", {"by": []}, "by= takes the name of a column"),
+        ("y ~ x", {"by": 3}, "by= takes the name of a column"),
     ],
 )
 def test_refusals_come_before_any_data(formula, options, message):

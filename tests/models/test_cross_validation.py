@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import streamreg as sr
 from streamreg.sources import memory
+from tests.sources.reading import partitions
 
 TIGHT = {"tol": 1e-14, "max_iter": 100_000}
 
@@ -56,6 +57,7 @@ def test_as_many_folds_as_rows_leave_one_out(frame):
 def test_dealt_folds_depend_on_neither_threads_nor_offsets(frame):
     frame["a"] = np.rint(frame.a * 10).astype(int)
     options = {"formula": "y ~ a + b + zone", "alphas": [0.01, 0.1]}
+    assert len(partitions(frame, "a")) > 1
     alone = sr.cross_validate(data=frame, threads=1, **options).mse
     assert_array_equal(sr.cross_validate(data=frame, threads=3, **options).mse, alone)
     assert_allclose(sr.cross_validate(data=frame.assign(a=frame.a + 10**18), **options).mse, alone)

@@ -30,7 +30,7 @@ def changed(**columns):
         ("y ~ x", changed(w=[1, 1, 0.5, 1]), {"freq_weights": "w"}, "whole numbers.* row 3"),
         ("y ~ x", changed(), {"weights": "w", "freq_weights": "w"}, "not both"),
         ("y ~ x", changed(y=list("abcd")), {}, "must be numbers"),
-        ("y ~ x", pa.table(changed(x=[[1]] * 4)), {}, "list"),
+        ("y ~ x", pa.table(changed(x=[[1]] * 4)), {}, "'x' has type list.*neither numbers"),
         ("y ~ 0", changed(), {}, "no terms"),
         ("y ~ C(w, ref=7)", changed(), {}, "Unknown level '7'"),
         ("y ~ C(x)", {"x": np.arange(6000), "y": np.ones(6000)}, {}, "fixed effect"),
@@ -53,15 +53,18 @@ def test_fits_that_are_refused(formula, data, options, message):
         (lambda fit: fit.t_test("x", "1"), "must be a number"),
         (lambda fit: fit.wald("s = 0"), "collinear"),
         (lambda fit: fit.wald("x = 0, 2*x = 1"), "contradict"),
-        (lambda fit: fit.wald("x = x"), "x"),
+        (lambda fit: fit.wald("x = x"), "says nothing about any coefficient"),
         (lambda fit: fit.anova(type=3), "type must be"),
-        (lambda fit: fit.anova(2), "type="),
+        (lambda fit: fit.anova(2), "takes other fits to compare with"),
         (lambda fit: fit.anova(sr.ols("y ~ x", DATA)), "different rows"),
         (lambda fit: fit.anova(sr.ols("o ~ z", DATA)), "different responses"),
         (lambda fit: fit.residuals(columns=["levrage"]), "Did you mean 'leverage'"),
         (lambda fit: fit.predict(NEW, "both"), "'confidence' or 'prediction'"),
         (lambda fit: fit.predict(NEW.to_pydict() | {"g": list("azb")}).to_arrow(), "'z'.*row 2"),
-        (lambda fit: fit.predict(NEW.to_pydict() | {"x": [1, 1, np.inf]}).to_arrow(), "row 3"),
+        (
+            lambda fit: fit.predict(NEW.to_pydict() | {"x": [1, 1, np.inf]}).to_arrow(),
+            "infinite in row 3",
+        ),
     ],
 )
 def test_questions_that_are_refused(use, message):
@@ -76,7 +79,7 @@ def test_an_accumulator_refuses_what_it_cannot_know():
     for other in (sr.Accumulator("y ~ z"), sr.Accumulator("y ~ x", weights="w").update(DATA)):
         with pytest.raises(sr.StreamregError, match="different models"):
             state.merge(other)
-    with pytest.raises(sr.StreamregError, match="z"):
+    with pytest.raises(sr.StreamregError, match="does not hold the term z"):
         state.finalize("y ~ z")
     with pytest.raises(sr.StreamregError, match="data again"):
         state.finalize().residuals()

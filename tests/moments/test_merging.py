@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamreg as sr
+from tests.sources.reading import partitions
 from tests.support.feeding import assert_close, assert_same_fit, merged_at_random, pieces, updated
 
 FORMULAS = ["y ~ x + z", "y ~ x*z - 1", "y ~ g*x + C(k)", "y ~ g:C(k) + poly(z, 2) + offset(x)"]
@@ -44,9 +45,12 @@ def test_splits_orders_and_trees(seed):
 
 
 @pytest.mark.parametrize("vcov", ["classical", "HC3", sr.Cluster("g", "k"), sr.NeweyWest(4)])
-def test_any_number_of_threads_gives_the_same_bits(tmp_path, vcov):
+def test_any_number_of_threads_gives_the_same_bits(tmp_path, monkeypatch, vcov):
+    monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("streamreg.sources.sizes.PARTITION_ROWS", 6_000)
     path = tmp_path / "data.parquet"
-    pq.write_table(random_table(np.random.default_rng(0), 50_000), path, row_group_size=6_000)
+    pq.write_table(random_table(np.random.default_rng(0), 26_000), path, row_group_size=6_000)
+    assert len(partitions(path, "x")) == 5
     for formula in FORMULAS[::2]:
         one, *others = (sr.ols(formula, path, threads=n, vcov=vcov).to_dict() for n in (1, 2, 5))
         assert others == [one, one]

@@ -217,9 +217,12 @@ def test_only_our_errors_come_of_damaged_json(save):
     rng = random.Random(0)
     rows = [{"y": n % 3, "x": n / 2, "s": {"g": "ab"[n % 2]}, "t": "2024-01-02"} for n in range(5)]
     pieces = [*'{}[]",:\n\0é.', "", "null", "NaN", "1e999", "9" * 30, "\\ud800", "\\u0000"]
+    fitted = 0
     for _ in range(200):
         text = lines(rows)
         at = rng.randrange(len(text))
         path = save(text[:at] + rng.choice(pieces) + text[at + rng.randrange(3) :], "a.jsonl")
         with suppress(sr.StreamregError):
             sr.ols(rng.choice(["y ~ .", "y ~ x + s.g"]), path)
+            fitted += 1
+    assert 0 < fitted < 200

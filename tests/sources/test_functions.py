@@ -102,7 +102,7 @@ def test_a_result_does_not_replace_the_files_behind_its_data(wrap, tmp_path):
 
 def test_a_function_that_gives_other_rows_the_next_time_is_noticed():
     frames = iter([ROWS, frame(1)])
-    with pytest.raises(DataError, match="fitted"):
+    with pytest.raises(DataError, match="not the data that was fitted"):
         sr.ols(FORMULA, lambda: next(frames), vcov="HC1")
 
 

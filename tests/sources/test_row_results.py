@@ -92,5 +92,5 @@ def test_the_repr_has_no_control_characters(fit):
 
 @pytest.mark.parametrize("keep", [3, None, [["id"]], b"id"])
 def test_keep_of_the_wrong_type(fit, keep):
-    with pytest.raises(ModelError, match="keep="):
+    with pytest.raises(ModelError, match="keep= takes"):
         fit.residuals(keep=keep)

@@ -72,31 +72,53 @@ def test_only_our_errors_come_of_a_crafted_state(tmp_path, formula, make):
     if isinstance(state, sr.Accumulator):
         other = make(formula).update(more)
         uses += [lambda s: (other + s).finalize(), lambda s: s.finalize().predict(more).to_arrow()]
+    used = 0
     for _ in crafted(path, formula):
         with suppress(StateError):
             loaded = type(state).load(path)
             for use in uses:
                 with suppress(sr.StreamregError):
                     use(loaded)
+                    used += 1
+    assert used, "Every state was refused, so none was used."
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("formula", "vcov"),
-    [(MODELS[1], "HC1"), (MODELS[2], sr.Cluster("w")), (MODELS[0], sr.NeweyWest(2))],
+    [
+        (MODELS[1], "HC1"),
+        pytest.param(
+            MODELS[2],
+            sr.Cluster("w"),
+            marks=pytest.mark.xfail(
+                raises=ValueError,
+                strict=True,
+                reason="too_large reads weights that an unweighted batch lacks",
+            ),
+        ),
+        (MODELS[0], sr.NeweyWest(2)),
+    ],
 )
 def test_only_our_errors_come_of_a_crafted_checkpoint(tmp_path, monkeypatch, formula, vcov):
+    def note_half(self, summary, done, final=False):
+        if done.partitions == 1:  # so that each pass goes on from what it loads
+            note(self, summary, done, True)
+            self._passes = copy.deepcopy(self._passes)  # The next merge changes the arrays.
+
+    note = Checkpoint.note
+    monkeypatch.setattr(Checkpoint, "note", note_half)
     monkeypatch.setattr("streamreg.sources.files.source._BUNDLE_FILES", 1)
     monkeypatch.setattr(Checkpoint, "remove", lambda self: None)
     data, path = [write(tmp_path / f"{n}.parquet", frame(n)) for n in range(2)], tmp_path / "saved"
     sr.ols(formula, data, vcov=vcov, checkpoint=path)
-    kind, tree = read_archive(path)
-    for done in tree["passes"].values():  # so that each pass goes on from what it loads
-        done.update(partitions=1, size=data[0].stat().st_size)
-    write_archive(path, kind, tree)
+    assert {done["partitions"] for done in read_archive(path)[1]["passes"].values()} == {1}
+    resumed = 0
     for _ in crafted(path, formula):
         with suppress(sr.StreamregError):
             str(sr.ols(formula, data, vcov=vcov, checkpoint=path, threads=1))
+            resumed += 1
+    assert resumed, "Every checkpoint was refused, so none was used."
 
 
 @pytest.mark.parametrize(

@@ -18,15 +18,27 @@ CALLS = {
     "factor": [STATE.discount],
     "size": [lambda value: sr.Window("y ~ x", value)],
     "deleted": [lambda value: STATE.update(frame(), deleted=value)],
-    "checkpoint": [lambda value: sr.ols("y ~ x", frame(), checkpoint=value)],
+    "checkpoint": [lambda value: sr.ols("y ~ x", "rows.csv", checkpoint=value)],
+}
+CAUSES = {
+    "path": "path must be a str or a Path",
+    "formula": "A formula must be a string",
+    "where": "An expression must be a string",
+    "by": "by= takes the name of a column",
+    "factor": "factor must be above 0",
+    "size": "size must be a positive whole number",
+    "deleted": "deleted must be 'error' or 'keep'",
+    "checkpoint": "checkpoint must be a str or a Path",
 }
 
 
 @pytest.mark.parametrize("value", [b"a", 1j, 2.5, [3], np.array([1, 2]), object()], ids=type)
 @pytest.mark.parametrize("name", CALLS)
-def test_an_argument_of_the_wrong_type(name, value):
+def test_an_argument_of_the_wrong_type(name, value, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows.csv").write_text("x,y\n1,2\n2,1\n3,5\n")  # A checkpoint needs files.
     for call in CALLS[name]:
-        with pytest.raises(sr.StreamregError, match=f"(?i){name}|filter|expression"):
+        with pytest.raises(sr.StreamregError, match=CAUSES[name]):
             call(value)
 
 

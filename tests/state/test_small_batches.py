@@ -63,10 +63,10 @@ def test_a_fit_or_a_merge_does_not_see_later_batches():
     ("batch", "words"),
     [
         ((np.full((2, 3), np.inf), Y[:2]), "infinite in row 1"),
-        ((X[:5, :2], Y[:5]), "x2"),
-        ((X[:5], Y[:4]), "rows"),
-        (frame(X, Y).rename(columns={"x1": "z"}), "x1"),
-        (frame(X, Y).rename(columns={"x1": "x0"}), "x0"),
+        ((X[:5, :2], Y[:5]), "Unknown column 'x2'"),
+        ((X[:5], Y[:4]), "'y' has 4 rows, but 'X' has 5"),
+        (frame(X, Y).rename(columns={"x1": "z"}), "Unknown column 'x1'"),
+        (frame(X, Y).rename(columns={"x1": "x0"}), "2 columns named 'x0'"),
     ],
 )
 def test_a_bad_batch_changes_nothing(batch, words):
