@@ -1,8 +1,8 @@
 """Adding a batch to the sums of products, one chunk of rows at a time.
 
 A chunk is first summed in float64. If its own matrix is well conditioned, that rounding is small
-in every direction, and stays so in any sum of chunks. If not, the chunk is refined, or summed
-again exactly.
+in every direction, and stays so in any sum of chunks. If not, the chunk is corrected from its
+residuals (see `refinement`), or summed again exactly, in double-double.
 """
 
 from typing import NamedTuple
@@ -28,11 +28,11 @@ from streamreg.kernels.tiles import (
 
 CHUNK_ROWS = 1 << 15
 LARGEST = 1e140  # beyond this, sums of squares could overflow
-FEW_ROWS = 4096  # the exact path costs these nothing that anyone would notice
+FEW_ROWS = 4096  # a shorter chunk is always summed exactly, at a negligible cost
 _VERY_NEAR = 0.25  # standard deviations from the mean, for float64 sums
 _ROWS_PER_COLUMN = 2  # with fewer, a chunk is seldom well conditioned
 _REFINED_COLUMNS = 40  # from which refining a chunk costs less than summing it exactly
-_ROWS_PER_ENTRY = 0.02  # of the matrix; with fewer, refining costs less than finding it needless
+_ROWS_PER_ENTRY = 0.02  # of the matrix; with fewer, refining costs less than the condition test
 
 # Outcomes of `accumulate`.
 WELL_CONDITIONED, ILL_CONDITIONED, REFINABLE, TOO_LARGE = range(4)
@@ -65,7 +65,7 @@ class Sums(NamedTuple):
 def accumulate(
     view: BatchView, first: int, sums: Sums, tile: Tile, chunk: Chunk, expect_ill: bool
 ) -> tuple[int, int]:
-    """Add the dense columns' products from row `first`. Returns the outcome and the row reached.
+    """sums += Σᵣ w·z·zᵀ from row `first`, z = dense columns − origin. Returns (outcome, next row).
 
     It stops short of a chunk that is TOO_LARGE or REFINABLE, whose sums stay in `chunk`.
     With categories every chunk is exact, since what they explain is not known here, and the
@@ -79,7 +79,7 @@ def accumulate(
         exact = expect_ill or not may_round
         for j in range(columns):
             origin[j] = sums.origin[j]
-        # Outweighed by the rows before it, an exact chunk loses nothing about their origin.
+        # An exact chunk that weighs no more than the earlier rows can keep their origin.
         outweighed = exact and not len(view.weights) and sums.matrix[0, 0, 0] >= stop - start
         settled = pinned or outweighed
         if not settled:
@@ -101,7 +101,7 @@ def accumulate(
             misled = not settled and _recentre(chunk, columns)
             if exact and not misled:
                 break
-            # An origin from rounded sums may still be far off, so it gets one more look.
+            # An origin from rounded sums may still be far off, so it is checked once more.
             settled, exact = exact or not misled, True
         add_chunk(chunk, sums, pinned)
     return ILL_CONDITIONED if expect_ill else WELL_CONDITIONED, rows
@@ -130,7 +130,7 @@ def _survey(view: BatchView, start: int, stop: int, tile: Tile, chunk: Chunk, ne
 
 @helper
 def _recentre(chunk: Chunk, columns: int) -> bool:
-    """Move the origin to the chunk's mean if its first rows misled. Returns whether they did."""
+    """Move the origin to the chunk's mean where it is far from that. Returns whether it moved."""
     origin, moved = chunk.vectors[ORIGIN], False
     for j in range(1, columns if chunk.sums[0, 0, 0] > 0 else 0):
         mean, variance = mean_and_variance(chunk.sums, origin, j)
@@ -195,6 +195,7 @@ def _extent(lanes: Floats) -> dd.Pair:
 
 @helper
 def add_chunk(chunk: Chunk, sums: Sums, pinned: bool) -> None:
+    """sums += chunk, after moving both to a pooled origin unless the origin is `pinned`."""
     if chunk.sums[0, 0, 0] == 0:
         return
     if not pinned:

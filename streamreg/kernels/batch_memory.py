@@ -51,7 +51,7 @@ class Inputs:
         return self
 
     def point_at_pair(self, x: Floats, y: Floats, places: Integers) -> bool:
-        """At the columns x[:, places], with -1 for y. False if they cannot be read in place."""
+        """Point at x[:, places], with -1 for y. False if they cannot be read in place."""
         self.rows, self._pin.owner = 0, (x, y)
         is_plain = x.dtype is y.dtype is UNWEIGHTED.dtype and x.ndim == 2 and y.ndim == 1
         if is_plain and inputs.locate_matrix(x, y, places, self.table):
@@ -74,7 +74,7 @@ class Inputs:
 def input_types(
     children: Sequence[int], formats: Sequence[int], divisors: Sequence[int]
 ) -> Integers:
-    """For inputs that are these columns of a record batch."""
+    """The table for `Inputs`, in which input i is column children[i] of a record batch."""
     table = np.zeros((len(children), inputs.FIELDS), np.int64)
     table[:, inputs.CHILD], table[:, inputs.FORMAT] = children, formats
     table[:, inputs.DIVISOR], table[:, inputs.STRIDE] = divisors, 1
@@ -94,7 +94,7 @@ def view_of_matrix(values: Floats, keep: Mask) -> BatchView:
 
 
 def reweighted(view: BatchView, weights: Floats) -> BatchView:
-    """With a `keep` of its own, since kernels take a row of weight zero out of that."""
+    """The view with other weights. `keep` is copied, since kernels clear it at a weight of 0."""
     _require(len(weights) in (0, len(view.keep)), "Lengths differ in a batch")
     return view._replace(weights=weights, keep=view.keep.copy())
 

@@ -63,6 +63,7 @@ def cover_bulk(values: Floats, columns: Integers, scratch: Floats, ranges: Float
 
 @helper
 def _find_bins(values: Floats, bounds: Floats, scale: float, bins: int, out: Codes) -> None:
+    """out[r] = ⌊values[r] · scale⌋ mod bins, or `bins` for a value outside the bounds."""
     low, high = bounds[0], bounds[1]
     for r in range(len(values)):
         inside = (low <= values[r]) & (values[r] <= high)
@@ -127,7 +128,7 @@ def _sortable(bits: int) -> np.uint64:
 
 @kernel
 def add_by_range(values: Floats, copies: Floats, keep: Mask, ranges: Floats, out: Floats) -> None:
-    """out[k, bin] takes in the copies, least and greatest of the values within ranges[k].
+    """out[k, bin] = (count, least, greatest), updated with the kept values within ranges[k].
 
     The ranges are sorted and disjoint, and each of their bins holds equally many floats.
     """

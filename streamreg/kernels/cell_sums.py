@@ -1,4 +1,8 @@
-"""Sums by category. Dummy columns are never built: a row adds only to the slots of its cells."""
+"""Sums by category. Dummy columns are never built: a row adds only to the slots of its cells.
+
+A grouping is a set of categorical factors, and a cell is one combination of their levels.
+`origins` defines slots.
+"""
 
 from typing import NamedTuple
 
@@ -59,7 +63,7 @@ def add_weighted_row(
 def accumulate_cells(
     view: BatchView, sparse: Sparse, sums: Sums, tile: Tile, by_row: Floats, slots: Integers
 ) -> None:
-    """Add every product that involves a category, exactly, about the origin of `sums`.
+    """sums[s, t] += Σᵣ w · slot s · slot t, in double-double, where s is the slot of a category.
 
     `slots` is working memory, by entry and row of a tile.
     """
@@ -99,7 +103,7 @@ def _cross(
     tile: Floats,
     sums: Floats,
 ) -> None:
-    """Add the products of two entries, which have these slots and dense columns."""
+    """sums[first[r], second[r]] += the product of dense columns `values` in row r, for each r."""
     (high, low), width = dd.row(sums, 0), sums.shape[2]
     only_counts = values[0] == 0 and values[1] == 0 and len(view.weights) == 0
     left, right = dd.row(tile, values[0]), dd.row(tile, values[1])

@@ -118,7 +118,7 @@ def kernel(function: _Function, **options: Any) -> _Function:
 
 
 def brief_kernel(function: _Function) -> _Function:
-    """A kernel that keeps the GIL, which would take longer to win back than it takes to run."""
+    """A kernel so short that it keeps the GIL: reacquiring it would cost more than the call."""
     return kernel(function, nogil=False)
 
 
@@ -133,7 +133,7 @@ def specialized(function: _Function, *arguments: Any) -> _Function:
 
 
 def helper(function: _Function) -> _Function:
-    """A function that kernels call. Left unsaid, `forceinline` would come from its caller."""
+    """A function that kernels call. `forceinline` is explicit, or Numba inherits the caller's."""
     return cast(_Function, register_jitable(forceinline=False, **_OPTIONS)(function))
 
 

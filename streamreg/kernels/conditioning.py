@@ -16,6 +16,7 @@ _PANEL = 32  # rows of the factor that stay in the second-level cache together
 
 @helper
 def is_well_conditioned(sums: Floats, columns: int, response: int, factor: Floats) -> bool:
+    """Whether λ > MODERATE, or else λ > LEAST and λₓ > AMPLE."""
     if factorize(sums, columns, MODERATE, -1, factor):
         return True
     return factorize(sums, columns, LEAST, -1, factor) and factorize(
@@ -63,7 +64,7 @@ def _complete(factor: Floats, i: int, j: int, left: float, square: float, margin
 
 @inline
 def solve(factor: Floats, columns: int, right: Floats, out: Floats) -> float:
-    """Set `out` to the coefficients for these products. Returns the square that they explain."""
+    """out = (L·Lᵀ)⁻¹ · right, for the factor L. Returns rightᵀ · out, the explained square."""
     clear(out, columns)
     explained = 0.0
     for i in range(columns):

@@ -96,7 +96,7 @@ def store_pair(array: Pair, start: int, value: Pair) -> None:
 
 @helper
 def dot(a: Pair, b: Pair, length: int) -> Pair:
-    """a[:length] · b[:length]. Like `add_multiple`, it runs on to a whole number of vectors."""
+    """a[:length] · b[:length]. Like `add_multiple`, it rounds `length` up to whole vectors."""
     high = low = splat(0.0, LANES)
     for i in range(0, length, LANES):
         product = multiply(load_pair(a, i), load_pair(b, i))

@@ -26,6 +26,7 @@ def add_by_level(
     table: Floats,
     counts: Integers,
 ) -> None:
+    """table[levels[r], s] += w · slot s of row r, and counts[levels[r]] += 1, for kept rows."""
     rows = len(view.keep)
     for start in range(0, rows, TILE_ROWS):
         count = min(TILE_ROWS, rows - start)
@@ -55,7 +56,7 @@ def merge_levels(
     levels: Codes,
     places: Integers,
 ) -> None:
-    """Add row g and slot s of `other`, moved to `target`, at levels[g] and places[s]."""
+    """table[levels[g], places[s]] += other[g, s], restated from `origin` to `target`."""
     for g in range(len(levels)):
         later = levels[min(g + LOOK_AHEAD, len(levels) - 1)]
         prefetch_row(table[0], later)
@@ -88,7 +89,7 @@ def subtract_between(sums: Floats, table: Floats, chosen: Mask, partial: Floats)
 
 @kernel
 def subtract_effects(values: Floats, levels: Codes, effects: Floats) -> None:
-    """values[s, r] −= effects[levels[r], s], but for the constant."""
+    """values[s, r] −= effects[levels[r], s], for every s but the constant, 0."""
     flat, width = start_of(effects), effects.shape[1]
     for start in range(0, len(levels), TILE_ROWS):
         own = levels[start : start + TILE_ROWS]

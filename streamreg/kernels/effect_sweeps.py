@@ -82,13 +82,17 @@ def link(codes: Codes, anchors: Codes, moves: Mask, parents: Codes) -> int:
 
 @kernel
 def flatten(parents: Codes) -> None:
+    """parents[level] = the root of its tree. One pass does, as no parent follows its child."""
     for level in range(len(parents)):
         parents[level] = parents[parents[level]]
 
 
 @kernel
 def tally_neighbours(codes: Codes, copies: Floats, degrees: Integers, sums: Codes) -> None:
-    """Count each level's rows, and XOR their codes: with one row left, that gives its codes."""
+    """degrees[level] += 1 and sums[level] ^= codes[:, r], for each level of each row r.
+
+    With one row left in a level, the XOR is that row's codes. A repeated row counts as two.
+    """
     for r in range(codes.shape[1]):
         for q in range(len(codes)):
             degrees[codes[q, r]] += 2 if len(copies) and copies[r] > 1 else 1

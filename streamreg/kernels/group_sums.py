@@ -1,10 +1,10 @@
 """Sums of products for each of many groups.
 
-Rows come in any order, so each costs a trip to memory. All that a group holds is therefore one
+Rows come in any order, so each costs a cache miss. All that a group holds is therefore one
 contiguous record: a header, then the high parts of its packed lower triangle, then the low parts.
 
 A group's origin is one of its own rows, and never one much lighter than its heaviest. That puts it
-within a few √n standard deviations of the mean, which double-double does not feel.
+within a few √n standard deviations of the mean, a negligible loss in double-double.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ _LINE = 8  # numbers in a cache line
 _MANY_COLUMNS = 9  # from which one row's products fill the lanes of vectors
 _MOST_FETCHED = 256 * _LINE
 _MUCH_HEAVIER = 16.0
-_AHEAD = 16  # groups between asking for a record and merging it
+_AHEAD = 16  # groups between prefetching a record and merging it
 
 
 class Run(NamedTuple):
@@ -98,7 +98,10 @@ def accumulate_groups(
     tile: Tile,
     run: Run,
 ) -> None:
-    """Add each kept row of an unweighted view to the record of its group, exactly."""
+    """records[groups[r]] += weights[r] · z·zᵀ, z = row r − its group's origin, in double-double.
+
+    `view` must be unweighted, since the shift comes before the weight.
+    """
     rows, columns, values = len(view.keep), len(view.products), tile.values
     roots, target = start_of(values), start_of(run.by_row)
     ahead = TILE_ROWS if columns < _MANY_COLUMNS else 2
@@ -139,7 +142,7 @@ def accumulate_groups(
 def _shift(
     values: Floats, count: int, codes: Pointer, records: Floats, columns: int, origins: Floats
 ) -> None:
-    """Take each row's origin from it, and multiply it by the root of its weight."""
+    """values[j, r] = √weight · (values[j, r] − the origin of row r's group)"""
     zero = splat(0.0, LANES)
     for j in range(1, columns):
         for r in range(count):
@@ -165,7 +168,7 @@ def _multiply(values: Floats, first: int, columns: int, run: Run) -> None:
 
 @inline
 def _add_products(sums: dd.Pair, row: dd.Pair, columns: int, ramp: Floats) -> None:
-    """Add one row's products. What a vector covers past a line of the triangle stays as it is."""
+    """sums += row · rowᵀ. Lanes past the end of a line of the triangle are left unchanged."""
     # Neighbouring lines overlap in their vectors, so one would wait for the other's store.
     for turn in range(3):
         for i in range(turn, columns, 3):
@@ -199,7 +202,7 @@ def _add_entry(sums: dd.Pair, i: int, j: int, change: dd.Pair) -> None:
 
 @kernel
 def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) -> None:
-    """Add the records of `other`, whose group g is group places[g] here. Either may move."""
+    """records[places[g]] += other[g], after restating one of the two about the other's origin."""
     for group in range(len(places)):
         _prefetch_record(records, places, group + _AHEAD)
         mine, theirs = record_of(records, places[group]), record_of(other, group)

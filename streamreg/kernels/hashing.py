@@ -29,7 +29,7 @@ def _absorb(keys: Integers, i: int, word: int) -> None:
 
 @kernel
 def hash_text(offsets: Integers, text: Bytes, keys: Integers) -> None:
-    """Keys for an Arrow array of large strings."""
+    """keys[i] = a 128-bit hash of text[offsets[i] : offsets[i + 1]]"""
     for i in range(len(keys)):
         keys[i, 0] = keys[i, 1] = _mix(offsets[i + 1] - offsets[i] + _GOLDEN)
         for start in range(offsets[i], offsets[i + 1], 8):
@@ -41,6 +41,7 @@ def hash_text(offsets: Integers, text: Bytes, keys: Integers) -> None:
 
 @kernel
 def combine_keys(keys: Integers, more: Integers) -> None:
+    """keys[i] = a 128-bit hash of the ordered pair (keys[i], more[i])"""
     for i in range(len(keys)):
         keys[i, 0], keys[i, 1] = _mix(keys[i, 0]), _mix(keys[i, 0] * _GOLDEN + _mix(keys[i, 1]))
         _absorb(keys, i, more[i, 0])
@@ -57,14 +58,14 @@ def _hash(keys: Integers, i: int) -> int:
 def look_up(
     keys: Integers, table: Codes, known: Integers, count: int, codes: Codes, firsts: Integers
 ) -> int:
-    """Give each key its place in known[:count], and return how many keys were new.
+    """codes[i] = the place of keys[i] in `known`. Returns how many were added after `count`.
 
     A new key is appended and its index noted in `firsts`. If `firsts` is empty it is UNSEEN.
     `table` has a power of two of entries, at least one of them UNSEEN.
     """
     new, mask = 0, len(table) - 1
     for i in range(len(keys)):
-        # A look-up misses the cache twice, so both places are asked for ahead of time.
+        # A look-up misses the cache twice, so both places are prefetched.
         prefetch(np.int64(table.ctypes.data) + 4 * (_hash(keys, i + 2 * LOOK_AHEAD) & mask))
         prefetch(np.int64(known.ctypes.data) + 16 * table[_hash(keys, i + LOOK_AHEAD) & mask])
         first, second, bucket = keys[i, 0], keys[i, 1], _hash(keys, i) & mask

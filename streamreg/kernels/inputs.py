@@ -14,7 +14,7 @@ from streamreg.kernels.intrinsics import Pointer, pointer, prefetch
 
 CHILD, FORMAT, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
 FIELDS = 7
-_PREFETCH_BYTES = 16 << 10  # of a small matrix, which arrive while Python makes the next call
+_PREFETCH_BYTES = 16 << 10  # of a matrix, loaded while Python makes the next call
 
 # Formats up to BOOLEAN fit a float64 exactly. The rest need a low part.
 FLOAT64, FLOAT32, INT32, BOOLEAN, INT64, INT128 = range(6)
@@ -25,7 +25,7 @@ _NULL_COUNT, _OFFSET, _CHILD_COUNT, _BUFFERS, _CHILDREN = 1, 2, 4, 5, 6
 
 @brief_kernel
 def locate_arrow(batch_address: int, columns: Integers) -> bool:
-    """Fill in where each column is in a record batch exported as an ArrowArray, if it has all."""
+    """Set each column's ADDRESS, VALIDITY and OFFSET from an ArrowArray. False if one is absent."""
     batch = pointer(batch_address, np.int64)
     children = pointer(batch[_CHILDREN], np.int64)
     for i in range(len(columns)):
@@ -41,7 +41,7 @@ def locate_arrow(batch_address: int, columns: Integers) -> bool:
 
 @brief_kernel
 def locate_matrix(x: Floats, y: Floats, places: Integers, columns: Integers) -> bool:
-    """Fill in where columns x[:, places[i]] are, with -1 for y. False if that cannot be."""
+    """Point columns[i] at x[:, places[i]], or y for -1. False if a shape or stride is unfit."""
     for i in range(len(columns)):
         from_y = places[i] < 0
         if places[i] >= x.shape[1] or (from_y and len(y) != len(x)):
@@ -88,7 +88,7 @@ def has_low_part(column: Integers) -> Any:
 
 @inline
 def address_of(column: Integers, row: int) -> Any:
-    """About where a row is."""
+    """A row's address, for prefetching only: it is wrong for BOOLEAN and INT128."""
     width = 4 if column[FORMAT] == FLOAT32 or column[FORMAT] == INT32 else 8
     return column[ADDRESS] + width * (column[OFFSET] + row) * column[STRIDE]
 
@@ -101,6 +101,7 @@ def plain_rows(column: Integers, start: int) -> Pointer:
 
 @inline
 def _split(word: int) -> dd.Pair:
+    """An int64 as an exact double-double."""
     return dd.normalize(float(word & ~0x7FF), float(word & 0x7FF))
 
 

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from streamreg.kernels.compile import Floats, helper, inline
 
 LOOK_AHEAD = 24
-"""Rows between asking for a level's sums and needing them."""
+"""Rows between prefetching a level's sums and needing them."""
 
 Pointer = Any
 """For annotations: a pointer, or where only indexing is needed, a one-dimensional array."""
@@ -55,7 +55,7 @@ def start_of(_: Any, array: Any) -> Any:
 
 @inline
 def prefetch_row(matrix: Floats, row: int) -> None:
-    """Its first two cache lines."""
+    """Prefetch the first two cache lines of matrix[row]."""
     start = np.int64(matrix.ctypes.data) + row * matrix.strides[0]
     prefetch(start)
     prefetch(start + 56)
@@ -292,7 +292,7 @@ def all_pairs(_: Any, first: Any, second: Any) -> Any:
 
 @_intrinsic
 def transpose(_: Any, square: Any) -> Any:
-    """Of a block of LANES by LANES."""
+    """The transpose of a block of LANES by LANES."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         block, half = values[0], square.lanes // 2
@@ -326,7 +326,7 @@ def total(vector: Vector) -> Any:
 
 @inline
 def clear(array: Any, count: int) -> None:
-    """array[:count] = 0, running on to a whole number of vectors. A slice compiles far slower."""
+    """array[:count] = 0, rounded up to whole vectors. A slice compiles far more slowly."""
     for i in range(0, count, LANES):
         store(array, i, splat(0.0, LANES))
 

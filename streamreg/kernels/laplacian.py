@@ -15,7 +15,7 @@ from streamreg.kernels.compile import Codes, Floats, Integers, allocating_kernel
 class LaplacianFactor(NamedTuple):
     order: Integers
     totals: Floats
-    """The weight of the edges of each node, in `order`, when it went."""
+    """The weight of the edges of each node, in `order`, when it was eliminated."""
     starts: Integers
     neighbours: Codes
     shares: Floats
@@ -23,7 +23,7 @@ class LaplacianFactor(NamedTuple):
 
 @allocating_kernel
 def eliminate(ends: Codes, weights: Floats, nodes: int, kept: int) -> LaplacianFactor:
-    """The factor for nodes below `kept`, once the others are gone. It uses up its arguments.
+    """Eliminate nodes from `kept` up, then factor the rest. Overwrites `ends` and `weights`.
 
     Edge e joins ends[2e] and ends[2e + 1]. Half-edge h is listed under ends[h].
     """
@@ -81,7 +81,7 @@ def eliminate(ends: Codes, weights: Floats, nodes: int, kept: int) -> LaplacianF
 
 @kernel
 def substitute(factor: LaplacianFactor, values: Floats) -> None:
-    """Solve for each column of `values` in place. The last node of each component gets 0."""
+    """Solve L·x = values in place, L being the factored Laplacian. A component's last node is 0."""
     order, totals, starts, neighbours, shares = factor
     for i in range(len(order)):
         for k in range(starts[i], starts[i + 1]):

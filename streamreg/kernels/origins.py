@@ -62,6 +62,7 @@ def move(sums: Floats, slots: Integers, origin: Floats, target: Floats) -> None:
 
 @kernel
 def move_sums(sums: Floats, slots: Integers, origin: Floats, target: Floats) -> None:
+    """`move`, for Python: restate sums about `target`, and set `origin` to it."""
     move(sums, slots, origin, target)
 
 
@@ -75,7 +76,7 @@ def mean_and_variance(sums: Floats, origin: Floats, j: int) -> dd.Pair:
 def pooled_origin(
     sums: Floats, origin: Floats, other: Floats, other_origin: Floats, target: Floats
 ) -> None:
-    """An origin near the mean of two sets of rows, the second of which is not empty."""
+    """Set `target` near the mean of two sets of rows, the second of which is not empty."""
     share = other[0, 0, 0] / (sums[0, 0, 0] + other[0, 0, 0])
     target[0] = 0.0
     for j in range(1, len(origin)):
@@ -100,7 +101,7 @@ def merge_sums(
     places: Integers,
     target: Floats,
 ) -> None:
-    """Add `other`, whose slot s is slot places[s] here. Both move to a pooled origin."""
+    """sums[places[i], places[j]] += other[i, j], after moving both to a pooled origin."""
     pooled_origin(sums, origin, other, other_origin, target)
     move(sums, slots, origin, target)
     move(other, other_slots, other_origin, target)
@@ -112,6 +113,7 @@ def merge_sums(
 
 @kernel
 def scale_sums(sums: Floats, factor: float) -> None:
+    """sums *= factor, in double-double"""
     for i in range(sums.shape[1]):
         for j in range(sums.shape[2]):
             high, low = dd.multiply(dd.get(sums, i, j), (factor, 0.0))

@@ -1,4 +1,4 @@
-"""Mending float64 sums that fall short only because the predictors explain the response so well.
+"""Correcting float64 sums that are ill conditioned only because the fit is nearly perfect.
 
 The residuals e of a rough fit are computed exactly. The predictors explain little of them, so
 float64 sums of Xᵀe and eᵀe are good, and the response's sums are set to agree with those.
@@ -24,7 +24,7 @@ _ROUGH = 0.1  # the share of the residuals that the predictors may still explain
 def add_refined(
     view: BatchView, start: int, target: Sums, tile: Tile, chunk: Chunk, work: Floats
 ) -> bool:
-    """Mend and add the chunk at which `accumulate` stopped, if its predictors allow that."""
+    """target += the chunk at `start`, with its response's sums corrected. False if it cannot be."""
     columns, stop = len(view.products), min(start + CHUNK_ROWS, len(view.keep))
     sums, factor, response = chunk.sums, chunk.factor, target.response
     if not factorize(sums[0], columns, MODERATE, response, factor):
@@ -49,7 +49,7 @@ def add_refined(
 
 @inline
 def _fit_roughly(sums: Floats, columns: int, response: int, factor: Floats, work: Floats) -> bool:
-    """Find the residual's direction. The factor's margin takes a few steps to undo."""
+    """Solve for the residual's direction by iteration, as the factor is of a shifted matrix."""
     residual, step, implied = work[0, _RESIDUAL], work[0, _STEP], work[0, _IMPLIED]
     residual[response] = 1.0
     for _ in range(_STEPS):
@@ -64,7 +64,7 @@ def _fit_roughly(sums: Floats, columns: int, response: int, factor: Floats, work
 
 @inline
 def _imply(sums: Floats, columns: int, work: Floats) -> None:
-    """The residual's product with each column, as the lower triangle of `sums` has it."""
+    """work[_IMPLIED] = sums · work[_RESIDUAL], from the lower triangle of the symmetric `sums`."""
     residual, implied = dd.row(work, _RESIDUAL), dd.row(work, _IMPLIED)
     for i in range(columns):
         for j in range(i + 1, round_up(i + 1, LANES)):
@@ -75,7 +75,7 @@ def _imply(sums: Floats, columns: int, work: Floats) -> None:
 
 @inline
 def _agree(sums: Floats, columns: int, response: int, work: Floats) -> None:
-    """Change the response's sums so that they imply what was measured."""
+    """Set the response's sums so that Xᵀe and eᵀe, derived from them, equal work[_MEASURED]."""
     square = dd.get(work, _MEASURED, response)
     for j in range(columns):
         if j != response:

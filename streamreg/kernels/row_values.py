@@ -35,7 +35,7 @@ def _combine(
     directions: Floats,
     first: int,
 ) -> None:
-    """tile.scratch[-1 - k] = directions[k] · z for the first few, which are 0 before `first`."""
+    """tile.scratch[-1 - k] = directions[k] · z for k < _AT_ONCE, skipping slots before `first`."""
     values, results, last = tile.values[0], tile.scratch, len(directions) - 1
     a, b = start_of(directions[0]), start_of(directions[min(1, last)])
     c, d = start_of(directions[min(2, last)]), start_of(directions[min(3, last)])

@@ -10,9 +10,9 @@ from streamreg.kernels.compile import Floats, kernel
 def fill_basis(
     knots: Floats, first: int, last: int, x: Floats, local: Floats, basis: Floats
 ) -> None:
-    """basis[k, r] = function k at x[r]. It comes zeroed; `local` has room for degree + 1 values.
+    """basis[k, r] = B-spline k at x[r]. `basis` comes zeroed; `local` holds degree + 1 values.
 
-    Pieces start at knots[first] to knots[last], and the outer two go on without end.
+    Pieces start at knots[first] to knots[last], and the outer two are extrapolated.
     """
     degree = len(local) - 1
     for r in range(len(x)):

@@ -42,9 +42,9 @@ _PANEL = 128  # columns that stay in the second-level cache together
 
 @helper
 def inner(a: Floats, b: Floats, count: int) -> float:
-    """a[:count] · b[:count], running on to a whole number of vectors."""
+    """a[:count] · b[:count], with `count` rounded up to whole vectors."""
     first = second = third = fourth = splat(0.0, LANES)
-    for r in range(0, count, LANES):  # The sums take turns, so that none waits for itself.
+    for r in range(0, count, LANES):  # Four sums in rotation hide the latency of an addition.
         latest = multiply_add(load(a, r), load(b, r), first)
         first, second, third, fourth = second, third, fourth, latest
     return total((first + second) + (third + fourth))  # type: ignore[no-any-return]
@@ -54,7 +54,7 @@ def inner(a: Floats, b: Floats, count: int) -> float:
 def block_products(
     a: Floats, i: int, b: Floats, j: int, count: int, fetched: tuple[int, int, int]
 ) -> Vector:
-    """`inner` of HEIGHT rows of a and WIDTH of b. Meanwhile, fetch from two addresses at a pace."""
+    """`inner` of HEIGHT rows of a with WIDTH of b. Prefetches (address, address, bytes a row)."""
     block, (first, second, pace) = splat(0.0, _BLOCK_LANES), fetched
     for r in range(0, count, LANES):
         if pace:
@@ -83,6 +83,7 @@ def _prefetch_block(sums: Floats, i: int, j: int) -> None:
 
 @inline
 def _piece_address(inputs: Integers, row: int, piece: int, pieces: int) -> int:
+    """Where to prefetch from in the tile at `row`, with each input cut into `pieces`."""
     column = min(piece // pieces, len(inputs) - 1)
     # Columns that are interleaved share one stretch of memory, so each fetches a part of it.
     skip = (
@@ -101,7 +102,7 @@ def add_products(
     sums: Floats,
     ahead: tuple[Integers, int],
 ) -> None:
-    """In float64 over the tile, and in double-double from tile to tile, past `skipped` columns.
+    """sums += a · bᵀ from column `skipped`: float64 within the tile, double-double across tiles.
 
     `ahead` has the inputs and first row of the next tile. They are fetched from memory at an even
     pace meanwhile, so that waiting for them overlaps with arithmetic.
@@ -134,10 +135,10 @@ def _exact_operands(tile: Floats, i: int, j: int, r: int) -> dd.Pair:
 
 @helper
 def add_exact_products(tile: Floats, columns: int, count: int, sums: Floats) -> None:
-    """With the rounding error of every step kept, in four operations a product.
+    """sums += tile · tileᵀ, keeping the rounding error of each step, in four operations each.
 
-    Each sum starts from an anchor over twice as large as it can grow (by Cauchy-Schwarz). The
-    step that a rounded sum takes is then an exact difference, and one FMA gives what it missed.
+    Each sum starts from an offset, `anchor`, over twice its Cauchy-Schwarz bound. The change
+    in the rounded sum is then an exact difference, and one FMA gives its rounding error.
     """
     for j in range(columns):
         _store_bounds(tile[j], count)

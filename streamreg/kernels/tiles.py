@@ -52,7 +52,7 @@ class BatchView(NamedTuple):
     """A batch as the kernels see it."""
 
     inputs: Integers
-    """Where each numeric input is, in the format of `kernels.columns`."""
+    """Where each numeric input is, in the format of `kernels.inputs`."""
     products: Integers
     """Column j is the product of inputs products[j]; -1 pads the rows."""
     weights: Floats
@@ -78,10 +78,10 @@ class Tile(NamedTuple):
 def load_tile(
     view: BatchView, start: int, count: int, origin: Floats, tile: Tile, exact: bool
 ) -> bool:
-    """Fill the high parts, and if `exact` the low parts. Returns whether to use those."""
+    """Fill the tile, with low parts if `exact`. Returns whether any low part is not zero."""
     roots = tile.values[0, 0]
     _load_roots(view, start, count, roots)
-    # NaNs are rare, so they are hunted only once one has spoilt the tile.
+    # NaNs are rare, so rows are searched for them only when a checksum is NaN.
     hunting = False
     while True:
         checks, found = splat(0.0, LANES), False
@@ -201,7 +201,7 @@ def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact
         else:
             rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
             store(high, r, rounded)
-            # Two sums take turns, so that neither waits for its last addition.
+            # Two sums in rotation hide the latency of an addition.
             checksum, other = other, multiply_add(rounded, root, checksum)
         kept = where_less(zero, root, value[0], np.nan)
         least = where_less(kept, least, kept, least)

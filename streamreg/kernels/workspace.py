@@ -1,4 +1,4 @@
-"""The working memory of kernels, made once a thread and width."""
+"""The working memory of kernels, allocated once for each thread and number of columns."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from streamreg.kernels.accumulate import CHUNK_VECTORS, Chunk
 from streamreg.kernels.compile import Floats
 from streamreg.kernels.tiles import LANES_STRIDE, SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE, Tile
 
-_OVERHANG = 3  # of a block of columns that starts from column 1
+_OVERHANG = 3  # columns that a block may run past the last, when blocks start at column 1
 
 
 def padded(count: int) -> int:
