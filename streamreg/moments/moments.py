@@ -204,6 +204,8 @@ def too_large(batch: Batch, slots: Slots) -> DataError:
     view, tile = batch.view(weighted=False), workspace.tile(columns)
     expand(view, slots.sparse, np.zeros(columns), tile, values)
     beyond = ~(np.abs(values) <= dense.LARGEST)
+    if not beyond.any() and not len(batch.weights):
+        return DataError(f"The fitted values of {batch.start.file or 'this data'} overflow.")
     if not beyond.any():
         file = batch.start.file_of(int(np.where(batch.keep, batch.weights, 0).argmax()))
         return DataError(

@@ -130,3 +130,9 @@ def test_degenerate_fits_answer_every_question(formula, vcov):
 def test_nothing_explains_a_constant_response(value):
     fit = sr.ols("y ~ x + g", DATA.to_pydict() | {"y": [value] * len(DATA)}, weights="w")
     assert_close([fit.coef[0], fit.sse, fit.r2, fit.fvalue], [value, 0, np.nan, np.nan])
+
+
+def test_a_prediction_that_overflows():
+    fit = sr.ols("y ~ x", {"x": [0, 1e-100, 2e-100], "y": [0, 1e100, 4e100]})
+    with pytest.raises(sr.errors.DataError, match="fitted values of this data overflow"):
+        fit.predict({"x": [1e130]})["fitted"]

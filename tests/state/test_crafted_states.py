@@ -88,15 +88,7 @@ def test_only_our_errors_come_of_a_crafted_state(tmp_path, formula, make):
     ("formula", "vcov"),
     [
         (MODELS[1], "HC1"),
-        pytest.param(
-            MODELS[2],
-            sr.Cluster("w"),
-            marks=pytest.mark.xfail(
-                raises=ValueError,
-                strict=True,
-                reason="too_large reads weights that an unweighted batch lacks",
-            ),
-        ),
+        (MODELS[2], sr.Cluster("w")),
         (MODELS[0], sr.NeweyWest(2)),
     ],
 )
