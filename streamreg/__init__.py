@@ -13,7 +13,7 @@ from streamreg.errors import StreamregError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from streamreg.covariance import Cluster, NeweyWest
+    from streamreg.covariance import Cluster, DriscollKraay, NeweyWest
     from streamreg.diagnostics.diagnosis import Diagnostics
     from streamreg.models.by_group import GroupFits, ols_by
     from streamreg.models.cross_validation import CrossValidation, cross_validate
@@ -33,6 +33,7 @@ _HOMES = {
     "Diagnostics": "diagnostics.diagnosis",
     "Fit": "models.fit",
     "GroupFits": "models.by_group",
+    "DriscollKraay": "covariance",
     "NeweyWest": "covariance",
     "PenalizedFit": "models.penalized",
     "PenaltyPath": "models.penalized",
@@ -49,6 +50,7 @@ __all__ = [
     "Cluster",
     "CrossValidation",
     "Diagnostics",
+    "DriscollKraay",
     "Fit",
     "GroupFits",
     "NeweyWest",

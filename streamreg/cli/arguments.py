@@ -107,6 +107,7 @@ def _add_errors(command: ArgumentParser) -> None:
     kind.add_argument("--vcov", help="classical, or HC0 to HC3")
     kind.add_argument("--cluster", action="append", metavar="COLUMN", help="twice for two ways")
     kind.add_argument("--newey-west", type=int, metavar="LAGS", help="errors for serial data")
+    kind.add_argument("--driscoll-kraay", type=int, metavar="LAGS", help="errors for panels")
     group.add_argument("--time", metavar="COLUMN", help="count the lags in this")
     group.add_argument("--unit", metavar="COLUMN", help="count them within each of these")
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamreg.cli.arguments import CSV_OPTIONS
-from streamreg.covariance import Cluster, NeweyWest, Vcov, covariance_of
+from streamreg.covariance import Cluster, DriscollKraay, NeweyWest, Vcov, covariance_of
 from streamreg.design import RowRules
 from streamreg.engine import Runner
 from streamreg.errors import DataError, MissingExtraError, ModelError, OutputError, StateError
@@ -185,8 +185,12 @@ def row_rules_of(options: Namespace) -> dict[str, Any]:
 def vcov_of(options: Namespace) -> Vcov | None:
     if options.newey_west is not None:
         return NeweyWest(options.newey_west, time=options.time, unit=options.unit)
+    if options.driscoll_kraay is not None:
+        if options.unit or not options.time:
+            raise ModelError("--driscoll-kraay needs --time COLUMN, and takes no --unit.")
+        return DriscollKraay(options.driscoll_kraay, time=options.time)
     if options.time or options.unit:
-        raise ModelError("--time and --unit need --newey-west LAGS.")
+        raise ModelError("--time and --unit need --newey-west LAGS or --driscoll-kraay LAGS.")
     return Cluster(*options.cluster) if options.cluster else options.vcov
 
 

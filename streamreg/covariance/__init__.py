@@ -2,6 +2,7 @@
 
 from streamreg.covariance.base import Classical, Covariance, Sandwich, square_root
 from streamreg.covariance.cluster import Cluster
+from streamreg.covariance.driscoll_kraay import DriscollKraay
 from streamreg.covariance.heteroscedastic import Heteroscedastic
 from streamreg.covariance.newey_west import NeweyWest
 from streamreg.covariance.scores import LevelScores, MissingIds, estimate
@@ -19,5 +20,5 @@ def covariance_of(vcov: Vcov) -> Covariance:
     for each in _NAMED:
         if str(vcov).lower() == str(each).lower():
             return each
-    known = (*map(str, _NAMED), "sr.Cluster(...)", "sr.NeweyWest(...)")
+    known = (*map(str, _NAMED), "sr.Cluster(...)", "sr.NeweyWest(...)", "sr.DriscollKraay(...)")
     raise unknown_name("vcov", str(vcov), known)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamreg as sr
+from streamreg.cli import main
 from streamreg.storage import scratch
 
 RNG = np.random.default_rng(3)
@@ -53,6 +54,30 @@ def test_a_gap_in_time_is_a_gap(times):
     fit = sr.ols("y ~ x", data, vcov=sr.NeweyWest(3, time="t", unit="unit"))
     assert_allclose(fit.vcov, by_definition(DATA, 3), 1e-9)
     assert fit.df_tests == len(STEPS) - 1
+
+
+@pytest.mark.parametrize("times", TIMES)
+def test_driscoll_kraay_joins_all_units(times):
+    data = DATA.assign(t=TIMES[times][DATA.step.to_numpy()])
+    fit = sr.ols("y ~ x", data, vcov=sr.DriscollKraay(3, time="t"))
+    assert_allclose(fit.vcov, by_definition(DATA.assign(unit="all"), 3), 1e-9)
+    assert fit.df_tests == len(STEPS) - 1
+
+
+def test_driscoll_kraay_counts_repeated_rows():
+    data = DATA.assign(n=np.arange(len(DATA)) % 3)
+    fit = sr.ols("y ~ x", data, freq_weights="n", vcov=sr.DriscollKraay(2, time="step"))
+    repeated = data.loc[data.index.repeat(data.n)].assign(unit="all")
+    assert_allclose(fit.vcov, by_definition(repeated, 2), 1e-9)
+
+
+def test_driscoll_kraay_in_a_terminal(tmp_path, capsys):
+    DATA.to_csv(path := str(tmp_path / "panel.csv"), index=False)
+    assert main(["fit", "y ~ x", path, "--driscoll-kraay", "2", "--time", "step"]) == 0
+    fit = sr.ols("y ~ x", DATA, vcov=sr.DriscollKraay(2, time="step"))
+    assert fit.summary() in capsys.readouterr().out
+    assert main(["fit", "y ~ x", path, "--driscoll-kraay", "2"]) != 0
+    assert "needs --time" in capsys.readouterr().err
 
 
 def test_one_series_without_the_factors():

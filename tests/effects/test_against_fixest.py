@@ -16,6 +16,7 @@ CHOICES = {
     "classical": "classical",
     "HC1": "HC1",
     "NW": sr.NeweyWest(2, time="year", unit="worker"),
+    "DK": sr.DriscollKraay(2, time="year"),
 }
 
 
@@ -58,7 +59,7 @@ def test_estimates(expected):
 
 
 @every_model
-@pytest.mark.parametrize("errors", ["classical", "HC1", "worker", "team", "worker firm", "NW"])
+@pytest.mark.parametrize("errors", [*CHOICES, "worker", "team", "worker firm"])
 def test_errors(expected, errors):
     adjust = None if fit_of(expected).n_levels else "smallest"
     vcov = CHOICES.get(errors) or sr.Cluster(*errors.split(), adjust=adjust)

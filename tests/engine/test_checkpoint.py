@@ -38,7 +38,11 @@ def interrupt(limit, *arguments, **options):
 
 
 @pytest.mark.parametrize("done", [0, 4, FILES, FILES + 5])
-@pytest.mark.parametrize("vcov", ["HC3", sr.Cluster("firm", "g"), sr.NeweyWest(lags=50)], ids=str)
+@pytest.mark.parametrize(
+    "vcov",
+    ["HC3", sr.Cluster("firm", "g"), sr.NeweyWest(lags=50), sr.DriscollKraay(2, time="firm")],
+    ids=str,
+)
 def test_it_resumes_either_pass_without_rereading(folder, tmp_path, vcov, done):
     options = {"vcov": vcov, "weights": "w", "where": "z < 2"}
     interrupt(done, FORMULA, folder, checkpoint=tmp_path / "progress", **options)

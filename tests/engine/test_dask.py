@@ -46,7 +46,15 @@ def forbid(monkeypatch, name):
 
 
 @pytest.mark.parametrize(
-    "vcov", ["classical", "HC3", sr.Cluster("firm", "g"), sr.NeweyWest(lags=50)], ids=str
+    "vcov",
+    [
+        "classical",
+        "HC3",
+        sr.Cluster("firm", "g"),
+        sr.NeweyWest(lags=50),
+        sr.DriscollKraay(2, time="firm"),
+    ],
+    ids=str,
 )
 def test_every_pass_runs_on_the_workers(client, folder, vcov, monkeypatch):
     formula = "y ~ scale(z) + bs(x, df=4) + C(g)"

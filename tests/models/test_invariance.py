@@ -27,6 +27,7 @@ COVARIANCES = [
     sr.Cluster("firm"),
     sr.Cluster("firm", "year"),
     sr.NeweyWest(2, time="year", unit="firm"),
+    sr.DriscollKraay(2, time="year"),
 ]
 NUMBERS = ["y", "x", "z", "q", "r"]
 
