@@ -6,8 +6,8 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from streamreg.engine.base import Engine, Finished, Result, Work
+from streamreg.engine.cores import usable_cores
 from streamreg.engine.progress import Progress
-from streamreg.engine.threads import usable_cores
 from streamreg.errors import ModelError
 from streamreg.sources import Partition
 

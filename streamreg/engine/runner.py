@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 from streamreg.engine.base import AnyPass, Engine, Finished, Result, Summarize, Work
 from streamreg.engine.checkpoint import Checkpoint, Done
+from streamreg.engine.cores import usable_cores
 from streamreg.engine.progress import Progress
-from streamreg.engine.threads import usable_cores
 from streamreg.errors import ModelError
 from streamreg.sources import Partition, Request, Source
 

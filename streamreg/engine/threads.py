@@ -1,7 +1,6 @@
 """Work on partitions in parallel, with results in row order and in bounded memory."""
 
 import atexit
-import os
 import queue
 import threading
 from collections import deque
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from streamreg.engine.base import Engine, Finished, Result, Work
+from streamreg.engine.cores import usable_cores
 from streamreg.engine.progress import Progress
 from streamreg.sources import ArrowBatch, Partition
 
@@ -27,12 +27,6 @@ class _Stopped(Exception):
 
 class _End(NamedTuple):
     error: BaseException | None
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class Threads(Engine):
