@@ -42,7 +42,7 @@ def test_rotated_logs(save, tmp_path):
     [
         ("b.txt", "x,y\n3,4\n", "may hold rows"),
         ("b.out", "x y\n3 4\n", "may hold rows"),
-        ("b.txt.gz", gzip.compress(b"x\n3\n"), "may hold rows"),
+        ("b.txt.gz", gzip.compress(b"x\n3\n", mtime=0), "may hold rows"),
         ("b.json", '{"x": 3}\n{"x": 4}\n', "different formats"),
         ("b.orc", "ORC", "different formats"),
         ("b.dta", "-", "Stata.*read_stata"),
