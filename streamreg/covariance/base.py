@@ -51,7 +51,7 @@ class Covariance(ABC):
     def empty_sums(self, row_model: RowModel) -> list[Any]:
         """What the pass gathers. Each has `merge`, and may have more of what a `Pass` has.
 
-        With `snapshot` and `restore` it can resume. `is_bulky` says that it grows with the rows.
+        With `snapshot` and `restore` it can resume. `nbytes` and `is_bulky` bound its memory.
         """
 
     @abstractmethod

@@ -53,15 +53,22 @@ class _Scores(Pass):
         request, ids = self._reading.design.request, dict.fromkeys(self._covariance.ids, Use.LABEL)
         return replace(request, columns={**ids, **request.columns})
 
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(part, "nbytes", 0) for part in self.parts)
+
     def fresh(self) -> _Scores:
         return _Scores(self._covariance, [self._reading, *self._row_models[1:]])
 
     def update(self, arrow: ArrowBatch) -> None:
-        first = self._reading.read(arrow)
+        for part in self._reading.slices(arrow):
+            self._add(self._reading.read(part))
+
+    def _add(self, first: RowBlock) -> None:
         self.tally += Tally.of(first)
         identified = first.keep.copy()
         for name in self._covariance.ids:
-            drop_missing(identified, arrow.data.column(name))
+            drop_missing(identified, first.batch.data.column(name))
         self.lacks_ids |= not np.array_equal(identified, first.keep)
         if identified.any() and not self.lacks_ids:
             others = (RowBlock(each, first.rows) for each in self._row_models[1:])
@@ -95,6 +102,10 @@ class LevelScores:
 
     def __len__(self) -> int:
         return self.levels.count
+
+    @property
+    def nbytes(self) -> int:
+        return self.table[: len(self)].nbytes
 
     def add(self, block: RowBlock) -> Codes:
         """Returns the level of each row."""

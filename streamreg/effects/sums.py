@@ -93,6 +93,10 @@ class EffectMoments(Moments):
         super().__init__(design, reweigh)
         self.effects = [EffectSums() for _ in design.effects]
 
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + sum(2 * effect.sums.nbytes for effect in self.effects)
+
     def copy(self) -> Self:
         result = super().copy()
         result.effects = [effect.copy() for effect in self.effects]

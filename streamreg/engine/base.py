@@ -26,6 +26,11 @@ class Pass(ABC):
     def request(self) -> Request:
         """The columns that it reads."""
 
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it takes, if that can be large. Fewer then run at once."""
+        return 0
+
     @abstractmethod
     def fresh(self) -> Self:
         """One with the same settings that has seen no rows."""
@@ -53,16 +58,19 @@ Work = Callable[[Iterator[ArrowBatch]], Iterable[Result]]
 """Turns the batches of one partition into results."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Summarize(Generic[AnyPass]):
     """The work of a pass on one partition."""
 
     template: AnyPass
+    nbytes: int = 0
+    """Of the largest summary so far."""
 
     def __call__(self, batches: Iterable[ArrowBatch]) -> list[AnyPass]:
         summary = self.template.fresh()
         for arrow in batches:
             summary.update(arrow)
+            self.nbytes = max(self.nbytes, summary.nbytes)
         return [summary]
 
 

@@ -19,6 +19,8 @@ _Results = queue.Queue[Any]
 
 _BACKLOG = 16  # results that a partition may have ready before its turn
 _POLL_SECONDS = 0.1
+BUDGET_BYTES = 512 << 20  # for the summaries of all tasks that have started
+_FEW_TASKS = 4  # that start before a batch has shown how large a summary is
 
 
 class _Stopped(Exception):
@@ -73,7 +75,7 @@ class _Pool:
     ) -> None:
         self._work, self._threads, self._spare_cores = work, threads, spare_cores
         self._progress = progress
-        self._stopped = threading.Event()
+        self._stopped, self._measured = threading.Event(), threading.Event()
         self._tasks: queue.SimpleQueue[tuple[Partition, _Results] | None] = queue.SimpleQueue()
         self.workers: list[threading.Thread] = []
         _pools.add(self)
@@ -82,21 +84,29 @@ class _Pool:
         started: deque[tuple[int, _Results]] = deque()
         try:
             for partition in partitions:
-                started.append((partition.size, self._submit(partition)))
-                if len(started) > self._threads + max(1, self._threads // 2):
+                started.append((partition.size, self._submit(partition, len(started))))
+                if len(started) >= _FEW_TASKS:
+                    self._measured.wait()
+                while len(started) >= self._most_tasks():
                     yield from self._collect(*started.popleft())
             while started:
                 yield from self._collect(*started.popleft())
         finally:
             self.stop()
 
+    def _most_tasks(self) -> int:
+        """That may be running, waiting or done but not collected."""
+        affordable = BUDGET_BYTES // max(getattr(self._work, "nbytes", 0), 1)
+        return min(self._threads + max(1, self._threads // 2) + 1, max(affordable, 2))
+
     def stop(self) -> None:
         self._stopped.set()
         for _ in range(self._threads):
             self._tasks.put(None)
 
-    def _submit(self, partition: Partition) -> _Results:
-        if len(self.workers) < self._threads:
+    def _submit(self, partition: Partition, under_way: int) -> _Results:
+        # A thread keeps its working memory, so none starts while another is sure to be idle.
+        if len(self.workers) < min(self._threads, under_way + 1):
             worker = threading.Thread(target=self._serve, name="streamreg", daemon=True)
             worker.start()
             self.workers.append(worker)
@@ -129,7 +139,7 @@ class _Pool:
         batches = partition.batches
         try:
             for result in self._work(
-                _counted(batches(self._spare_cores), self._progress, self._check)
+                _counted(batches(self._spare_cores), self._progress, self._after_batch)
             ):
                 self._put(results, result)
         except BaseException as error:
@@ -137,7 +147,13 @@ class _Pool:
         else:
             self._put(results, _End(None))
 
+    def _after_batch(self) -> None:
+        if not self._measured.is_set():
+            self._measured.set()
+        self._check()
+
     def _put(self, results: _Results, result: Any) -> None:
+        self._after_batch()  # A task may end or fail before its first batch.
         while True:
             self._check()
             with suppress(queue.Full):

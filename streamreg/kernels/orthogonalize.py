@@ -7,6 +7,7 @@ origin cancels once and is never squared.
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, kernel
+from streamreg.kernels.intrinsics import advanced
 
 BLOCK = 16  # columns that share one read of each earlier column
 
@@ -71,3 +72,16 @@ def multiply_transposed(a: Floats, b: Floats, out: Floats) -> None:
         for j in range(b.shape[1]):
             for i in range(first, min(first + BLOCK, a.shape[1])):
                 dd.put(out, i, j, dd.dot(dd.row(a, i), dd.row(b, j), a.shape[2]))
+
+
+@kernel
+def multiply_sparse(a: Floats, b: Floats, first: int, left: int, out: Floats) -> None:
+    """out[i, left:] += Σₖ a[i, k] · b[k, left:] for a BLOCK of rows i, passing over a's zeros."""
+    for k in range(b.shape[1]):
+        high, low = dd.row(b, k)
+        source = advanced(high, left), advanced(low, left)
+        for i in range(first, min(first + BLOCK, a.shape[1])):
+            if a[0, i, k] != 0 or a[1, i, k] != 0:
+                high, low = dd.row(out, i)
+                target = advanced(high, left), advanced(low, left)
+                dd.add_multiple(target, dd.get(a, i, k), source, out.shape[2] - left)

@@ -155,6 +155,10 @@ class Folds(Pass):
     def request(self) -> Request:
         return self.design.request
 
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts)
+
     def fresh(self) -> Folds:
         return Folds(self.design, self.rule)
 

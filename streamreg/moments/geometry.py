@@ -14,6 +14,7 @@ from streamreg.kernels.compile import Floats
 from streamreg.kernels.orthogonalize import (
     BLOCK,
     ROUNDING_FIELDS,
+    multiply_sparse,
     multiply_transposed,
     orthogonalize,
 )
@@ -22,6 +23,7 @@ from streamreg.kernels.workspace import aligned_zeros, padded
 # Relative to a column's norm, the least residual that the sums can tell from none: the root of
 # their own relative error.
 ARITHMETIC_NOISE = 2.0**-45
+_MANY_COLUMNS = 256  # from which passing over zeros repays compiling another kernel
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,20 @@ class Geometry:
     def gram(self, first: Floats, second: Floats) -> Floats:
         """The inner product of each of `first` with each of `second`, rounded to float64."""
         return product(first, product(second, self.sums))[0, :, : second.shape[1]]
+
+    def gram_among(self, columns: Floats) -> Floats:
+        """`gram` of the columns with themselves. Zeros, which categories bring, cost nothing."""
+        count = columns.shape[1]
+        if count < _MANY_COLUMNS:
+            return self.gram(columns, columns)
+        columns, by_slot = np.ascontiguousarray(columns), transposed(columns)
+        images, result = aligned_zeros(*by_slot.shape), aligned_zeros(2, count, padded(count))
+        for first in range(0, len(self.noise), BLOCK):
+            multiply_sparse(self.sums, by_slot, first, 0, images)
+        for first in range(0, count, BLOCK):
+            multiply_sparse(columns, images, first, first, result)
+        upper = np.triu(result[0, :, :count])
+        return upper + np.triu(upper, 1).T
 
     def residuals(self, columns: Floats, rounding: Floats | None, regressors: int) -> Residuals:
         """Regress each column on the earlier ones among the first `regressors`.

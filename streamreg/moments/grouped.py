@@ -34,6 +34,10 @@ class GroupMoments(Pass):
     def request(self) -> Request:
         return self.design.request
 
+    @property
+    def nbytes(self) -> int:
+        return self.pooled.nbytes + self.records[: self.levels.count].nbytes
+
     def fresh(self) -> GroupMoments:
         return GroupMoments(self.design)
 

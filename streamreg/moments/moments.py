@@ -86,6 +86,10 @@ class Moments(Pass):
         )
 
     @property
+    def nbytes(self) -> int:
+        return self.products.nbytes
+
+    @property
     def matrix(self) -> Floats:
         return self.products.matrix
 

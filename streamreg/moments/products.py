@@ -56,6 +56,11 @@ class Products:
         return float(self.matrix[0, 0, 0])
 
     @property
+    def nbytes(self) -> int:
+        """With the working memory that the dense columns need."""
+        return 16 * len(self.slots) ** 2 + 24 * len(self.origin) ** 2
+
+    @property
     def sums(self) -> dense.Sums:
         return dense.Sums(self.matrix, self.slots, self.origin, self.extent, self._response)
 

@@ -242,7 +242,7 @@ class _Compute:
     def __call__(self, batches: Iterable[ArrowBatch]) -> Iterator[pa.RecordBatch | Tally]:
         model, tally = self.model.fork(), Tally()
         kept = list(self.schema)[: len(self.schema) - len(self.results)]
-        for batch in batches:
+        for batch in (part for whole in batches for part in model.slices(whole)):
             block = model.read(batch)
             with np.errstate(all="ignore"):
                 values: list[Any] = [result(block) for result in self.results]

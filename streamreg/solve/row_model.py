@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from streamreg.design import Batch, Levels, design_of
 from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.kernels import row_values as kernels
+from streamreg.kernels.accumulate import FEW_ROWS
 from streamreg.kernels.batch_memory import reweighted, view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
 from streamreg.kernels.compile import Codes, Floats, Mask
@@ -27,6 +29,7 @@ from streamreg.sources import ArrowBatch
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
+_DENSE_VALUES = 1 << 21
 _LARGEST_TERM = 1e3  # of a quadratic form that is multiplied out, which squares what cancels
 
 
@@ -119,6 +122,15 @@ class RowModel:
             return self.slots.empty_products()
         response = self.design.column_of_factor(self.design.model.response)
         return Products(dense_slots(len(self.slots)), len(self.slots), response)
+
+    def slices(self, arrow: ArrowBatch) -> Iterable[ArrowBatch]:
+        """The batch in parts to `read`, so that a block's memory does not follow the categories.
+
+        Fixed effects and scores both make every slot of a row dense.
+        """
+        rows = max(_DENSE_VALUES // len(self.slots), FEW_ROWS)
+        is_expanded = len(self.slots) > len(self.origin) and (self.absorbed or len(self.axes))
+        return arrow.slices(rows) if is_expanded and arrow.data.num_rows > rows else [arrow]
 
     def read(self, arrow: ArrowBatch) -> RowBlock:
         batch = self.design.read(arrow)

@@ -140,7 +140,7 @@ class Solution(Regression, Predictor):
         absorbed = self.problem.absorbed
         products.move(np.zeros_like(products.origin) if absorbed else self.problem.moments.origin)
         basis = for_rows(self.problem, self.score_basis)
-        return products.geometry().gram(basis, basis) / self.norms / self.norms[:, None]
+        return products.geometry().gram_among(basis) / self.norms / self.norms[:, None]
 
     def coordinates_of(self, other: Regression) -> Floats:
         """By column of this Q and column of the other's, their inner product."""

@@ -66,6 +66,19 @@ class Position:
         return f"row {self.row(index):,}" + (f" of {file}" if file else "")
 
 
+@dataclass(frozen=True)
+class _Within(Position):
+    """Its `rows_before` counts from the start of a larger batch."""
+
+    whole: Position
+
+    def row(self, index: int) -> int:
+        return self.whole.row(self.rows_before + index)
+
+    def file_of(self, index: int) -> str | None:
+        return self.whole.file_of(self.rows_before + index)
+
+
 class ArrowBatch(NamedTuple):
     data: pa.RecordBatch
     """Exactly the requested columns, in the request's order. Types may vary between batches."""
@@ -75,6 +88,11 @@ class ArrowBatch(NamedTuple):
 
     Kernels follow these through raw pointers, so they must never come from the data.
     """
+
+    def slices(self, rows: int) -> Iterator[ArrowBatch]:
+        for first in range(0, self.data.num_rows, rows):
+            start = _Within(self.start.file_of(first), first, self.start)
+            yield ArrowBatch(self.data.slice(first, rows), start, self.strides)
 
 
 class Partition(ABC):
