@@ -12,7 +12,7 @@ import numpy as np
 
 from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.plan import Ruler
-from streamreg.kernels.bins import add_by_magnitude
+from streamreg.kernels.bins import add_to_profile
 from streamreg.kernels.compile import Floats
 from streamreg.results import chi2_pvalue
 
@@ -49,23 +49,17 @@ class Bins(NamedTuple):
 class Profile:
     def __init__(self, name: str, ruler: Ruler) -> None:
         self.name, self.ruler = name, ruler
-        self._sums = np.zeros((6 if ruler.has_long_tail else 3, 2, _LAST - _FIRST))
+        self._sums = np.zeros((2, _LAST - _FIRST, 6 if ruler.has_long_tail else 3))
 
-    def update(self, values: Floats, powers: tuple[Floats, Floats, Floats]) -> None:
-        """`powers` are the copies of each row, times 1, z and z²."""
-        t = values - self.ruler.anchor
-        t *= 1 / self.ruler.unit
-        terms = list(powers)
-        if self.ruler.has_long_tail:
-            terms += [first := t * powers[0], t * first, t * powers[1]]
-        for term, sums in zip(terms, self._sums, strict=True):
-            add_by_magnitude(t.view(np.int64), term, _SHIFT, _FIRST, sums)
+    def update(self, values: Floats, z: Floats, copies: Floats) -> None:
+        anchor, scale = float(self.ruler.anchor), 1 / self.ruler.unit
+        add_to_profile(values, anchor, scale, z, copies, _SHIFT, _FIRST, self._sums)
 
     def merge(self, later: Profile) -> None:
         self._sums += later._sums
 
     def bins(self) -> Bins:
-        sums = np.concatenate([self._sums[:, 1, ::-1], self._sums[:, 0]], axis=1)
+        sums = np.concatenate([self._sums[1, ::-1], self._sums[0]]).T
         held = np.flatnonzero(sums[0])
         counts, first, second = sums[:3, held]
         return Bins(_EDGES[held], _EDGES[held + 1], counts, first, second, sums[3:, held])

@@ -75,13 +75,12 @@ class Survey(Pass):
             self.curve.update(sample)
 
     def _add_to_profiles(self, sample: Sample) -> None:
-        plan, z, dense = self.plan, sample.standardized, sample.used_dense
-        powers = sample.copies, (first := sample.copies * z), first * z
-        self.along_fitted.update(sample.used(sample.index), powers)
+        plan, dense, rows = self.plan, sample.used_dense, (sample.standardized, sample.copies)
+        self.along_fitted.update(sample.used(sample.index), *rows)
         for variable, profile in zip(plan.predictors, self.along, strict=True):
-            profile.update(dense[variable.column], powers)
+            profile.update(dense[variable.column], *rows)
         if plan.response.ruler.has_long_tail:
-            self.along_response.update(dense[plan.response.column], powers)
+            self.along_response.update(dense[plan.response.column], *rows)
 
     def merge(self, later: Survey) -> None:
         self.tally += later.tally

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline, kernel
-from streamreg.kernels.intrinsics import LANES, extremes, load, splat, where_less
+from streamreg.kernels.intrinsics import LANES, advanced, extremes, load, splat, start_of, where_less
 
 _SAMPLE = 1024
 LEAST_TRIM, MOST_TRIM = 3, 8
@@ -99,13 +99,48 @@ def add_to_grids(
             grid[i, last] += total
 
 
+@inline
+def _magnitude(bits: int, shift: int, first: int, bins: int) -> np.uint64:
+    """(|bits| >> shift) − first, clipped to the bins: the leading bits of a float."""
+    return np.uint64(min(max(((bits & 0x7FFF_FFFF_FFFF_FFFF) >> shift) - first, 0), bins - 1))
+
+
 @kernel
 def add_by_magnitude(bits: Integers, copies: Floats, shift: int, first: int, out: Floats) -> None:
-    """Count floats by sign and leading bits: out[sign, (|bits| >> shift) − first] += copies."""
-    last = out.shape[1] - 1
+    """out[sign, magnitude] += copies, for the floats that have these bits."""
     for r in range(len(bits)):
-        place = min(max(((bits[r] & 0x7FFF_FFFF_FFFF_FFFF) >> shift) - first, 0), last)
-        out[np.uint64(bits[r] < 0), np.uint64(place)] += copies[r]
+        out[np.uint64(bits[r] < 0), _magnitude(bits[r], shift, first, out.shape[1])] += copies[r]
+
+
+@kernel
+def add_to_profile(
+    x: Floats,
+    anchor: float,
+    scale: float,
+    z: Floats,
+    copies: Floats,
+    shift: int,
+    first: int,
+    out: Floats,
+) -> None:
+    """out[sign, magnitude of t] += copies · (1, z, z², t, t², t·z), for t = (x − anchor) · scale.
+
+    If `out` has three sums for each bin, they are the first three.
+    """
+    _, bins, width = out.shape
+    for r in range(len(x)):
+        t = (x[r] - anchor) * scale
+        bits = np.float64(t).view(np.int64)
+        place = (bits < 0) * bins + np.int64(_magnitude(bits, shift, first, bins))
+        sums, count, total = advanced(start_of(out), place * width), copies[r], copies[r] * z[r]
+        square = total * z[r]
+        sums[0] += count
+        sums[1] += total
+        sums[2] += square
+        if width > 3:
+            sums[3] += t * count
+            sums[4] += t * (t * count)
+            sums[5] += t * total
 
 
 @inline

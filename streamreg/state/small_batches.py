@@ -51,6 +51,9 @@ class SmallBatches:
         elif type(data) is pa.RecordBatch:
             if self._add_batch(data):
                 return True
+        elif type(data) is pa.Table and data.num_rows < FEW_ROWS:
+            if len(batches := data.to_batches()) == 1 and self._add_batch(batches[0]):
+                return True
         elif is_a(data, "pandas", "DataFrame"):
             block = single_block(data)
             if block is not None and self._add_block(*block):
