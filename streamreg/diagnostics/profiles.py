@@ -14,6 +14,7 @@ from streamreg.diagnostics.findings import Lead
 from streamreg.diagnostics.plan import Ruler
 from streamreg.kernels.bins import add_to_profile
 from streamreg.kernels.compile import Floats
+from streamreg.kernels.workspace import aligned_zeros
 from streamreg.results import chi2_pvalue
 
 _SHIFT = 52 - 3  # eight bins to each doubling
@@ -49,20 +50,22 @@ class Bins(NamedTuple):
 class Profile:
     def __init__(self, name: str, ruler: Ruler) -> None:
         self.name, self.ruler = name, ruler
-        self._sums = np.zeros((2, _LAST - _FIRST, 6 if ruler.has_long_tail else 3))
+        self._sums = aligned_zeros(2 * (_LAST - _FIRST), 8 if ruler.has_long_tail else 4)
 
     def update(self, values: Floats, z: Floats, copies: Floats) -> None:
         anchor, scale = float(self.ruler.anchor), 1 / self.ruler.unit
-        add_to_profile(values, anchor, scale, z, copies, _SHIFT, _FIRST, self._sums)
+        places = np.empty(len(values), np.int32)
+        add_to_profile(values, anchor, scale, z, copies, _SHIFT, _FIRST, places, self._sums)
 
     def merge(self, later: Profile) -> None:
         self._sums += later._sums
 
     def bins(self) -> Bins:
-        sums = np.concatenate([self._sums[1, ::-1], self._sums[0]]).T
+        positive, negative = np.split(self._sums, 2)
+        sums = np.concatenate([negative[::-1], positive]).T
         held = np.flatnonzero(sums[0])
         counts, first, second = sums[:3, held]
-        return Bins(_EDGES[held], _EDGES[held + 1], counts, first, second, sums[3:, held])
+        return Bins(_EDGES[held], _EDGES[held + 1], counts, first, second, sums[4:7, held])
 
     def bend(self, dependence: float) -> Lead:
         """The share of the residual variance that the means of neighbouring rows explain."""

@@ -3,9 +3,20 @@
 import numpy as np
 
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline, kernel
-from streamreg.kernels.intrinsics import LANES, advanced, extremes, load, splat, start_of, where_less
+from streamreg.kernels.intrinsics import (
+    LANES,
+    Vector,
+    extremes,
+    load,
+    load_block,
+    multiply_add,
+    splat,
+    store_block,
+    where_less,
+)
 
 _SAMPLE = 1024
+_UNIT = np.eye(4)
 LEAST_TRIM, MOST_TRIM = 3, 8
 
 
@@ -121,26 +132,31 @@ def add_to_profile(
     copies: Floats,
     shift: int,
     first: int,
+    places: Codes,
     out: Floats,
 ) -> None:
-    """out[sign, magnitude of t] += copies · (1, z, z², t, t², t·z), for t = (x − anchor) · scale.
+    """out[bin of t] += copies · (1, z, z², 0, t, t², t·z, 0), for t = (x − anchor) · scale.
 
-    If `out` has three sums for each bin, they are the first three.
+    Bins go by magnitude, the positive ones first. An `out` of four columns gets the first four.
     """
-    _, bins, width = out.shape
+    bins = len(out) // 2
+    one, two = load_block(_UNIT, 0, 0, 1, 4), load_block(_UNIT, 1, 0, 1, 4)
+    three = load_block(_UNIT, 2, 0, 1, 4)
+    for r in range(len(x)):  # apart from the sums, so that it is vectorized
+        bits = np.float64((x[r] - anchor) * scale).view(np.int64)
+        places[r] = (bins & bits >> 63) + np.int64(_magnitude(bits, shift, first, bins))
     for r in range(len(x)):
+        powers = multiply_add(multiply_add(three, z[r], two), z[r], one)
+        _add_four(out, places[r], 0, copies[r], powers)
+    for r in range(len(x) if out.shape[1] > 4 else 0):
         t = (x[r] - anchor) * scale
-        bits = np.float64(t).view(np.int64)
-        place = (bits < 0) * bins + np.int64(_magnitude(bits, shift, first, bins))
-        sums, count, total = advanced(start_of(out), place * width), copies[r], copies[r] * z[r]
-        square = total * z[r]
-        sums[0] += count
-        sums[1] += total
-        sums[2] += square
-        if width > 3:
-            sums[3] += t * count
-            sums[4] += t * (t * count)
-            sums[5] += t * total
+        _add_four(out, places[r], 4, t * copies[r], one + two * t + three * z[r])
+
+
+@inline
+def _add_four(out: Floats, row: int, left: int, factor: float, values: Vector) -> None:
+    before = load_block(out, row, left, 1, 4)
+    store_block(out, row, left, 1, multiply_add(values, factor, before))
 
 
 @inline
