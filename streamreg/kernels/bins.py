@@ -1,5 +1,7 @@
 """Counting rows into bins, for pictures and quantiles."""
 
+from typing import Any
+
 import numpy as np
 
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline, kernel
@@ -143,7 +145,7 @@ def add_to_profile(
     one, two = load_block(_UNIT, 0, 0, 1, 4), load_block(_UNIT, 1, 0, 1, 4)
     three = load_block(_UNIT, 2, 0, 1, 4)
     for r in range(len(x)):  # apart from the sums, so that it is vectorized
-        bits = np.float64((x[r] - anchor) * scale).view(np.int64)
+        bits: Any = np.float64((x[r] - anchor) * scale).view(np.int64)
         places[r] = (bins & bits >> 63) + np.int64(_magnitude(bits, shift, first, bins))
     for r in range(len(x)):
         powers = multiply_add(multiply_add(three, z[r], two), z[r], one)

@@ -94,6 +94,8 @@ def leverage(axes: Axes, results: Diagnostics) -> None:
     if top["leverage"] and (least := min(top["leverage"])) > 0:
         # Leverages that are equal but for rounding would leave the axis no width.
         axes.update_datalim([(least / 1.1, 0), (least * 1.1, 0)])
+    elif not results.fit.solution.rank:  # Every leverage is 0, which has no place on this axis.
+        axes.update_datalim([(0.1, 0), (1, 0)])
     drawing.draw_cloud(axes, cloud, lambda logs: 10**logs)
     if isinstance(cloud, Grid) and np.ptp(cloud.x) < _HAIRLINE:
         axes.vlines(10 ** cloud.x.mean(), cloud.y[0], cloud.y[-1], color=INK, linewidth=3)
