@@ -66,7 +66,7 @@ class Slots:
         return result
 
     def encode(self, batch: Batch) -> None:
-        """Give the batch its `cells`."""
+        """Give the batch its `codes`."""
         if not self.levels:
             return
         cells = batch.codes = np.empty((len(self.levels), len(batch.keep)), np.int32)
