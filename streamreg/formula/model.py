@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from streamreg.errors import FormulaError
 from streamreg.formula.expression import Literal, Operation
 from streamreg.formula.factors import Factor, Found, Pending, Term, freeze_factor, pending_in
-from streamreg.formula.parser import FactorParser, Parts, parse_parts
-from streamreg.formula.terms import Remarks, expand_terms, remarks_on
+from streamreg.formula.parser import FactorParser, parts_of
+from streamreg.formula.terms import Expansion, expand_terms
 from streamreg.formula.tokens import require_text, tokenize
 
 
@@ -22,35 +22,43 @@ def parse(text: str) -> Formula:
 
 @lru_cache(maxsize=64)
 def _parse(text: str) -> Formula:
-    formula = Formula(text, parse_parts(text))
-    formula.expand(())  # What is too large even without data is refused before any is opened.
-    return formula
+    return Formula(text)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Formula:
-    text: str
-    _parts: Parts = field(compare=False, repr=False)
+    """A parsed text. What is too large even without data is refused before any is opened."""
 
-    @property
-    def columns(self) -> tuple[str, ...]:
+    text: str
+
+    def __post_init__(self) -> None:
+        left, main, *others = parts_of(self.text)
+        response, self._terms = left.response(), main.terms(is_main=True)
+        effects = others[0].effects() if len(others) % 2 else ()
+        self._sides = [part.terms() for part in others[-2:]] if len(others) > 1 else []
+        """Of `endogenous ~ instruments`."""
+        terms, *sides = map(expand_terms, (self._terms, *self._sides))
+        offsets = tuple(dict.fromkeys(main.offsets))
+        self.outline = _checked(Model(response, main.intercept, terms, offsets, effects, *sides))
+        """The model as far as it is known without data."""
+        self.columns = _columns_of(f for part in (left, main, *others) for f in part.factors)
         """Every column that it names, even to remove it."""
-        return self._parts.columns
+        elsewhere = (factor for part in (left, *others) for factor in part.factors)
+        self._has_dot, self._reserved = main.has_dot, set(_columns_of((*offsets, *elsewhere)))
 
     def expand(self, available: Sequence[str]) -> Model:
         """The model in which `.` stands for the `available` columns that have no other part."""
-        parts = self._parts
-        dot = [name for name in available if name not in parts.reserved] if parts.has_dot else []
-        return self._with_dot(dot) if dot else self.outline
+        if self._has_dot and (dot := [name for name in available if name not in self._reserved]):
+            return _checked(replace(self.outline, terms=expand_terms(self._terms, dot)))
+        return self.outline
 
     @cached_property
-    def outline(self) -> Model:
-        """The model as far as it is known without data."""
-        return self._with_dot([])
-
-    @cached_property
-    def remarks(self) -> Remarks:
-        return remarks_on((self._parts.terms, self._parts.endogenous, self._parts.instruments))
+    def remarks(self) -> Expansion:
+        # Two made-up columns stand for `.`, so that `.^2` is never a column crossed with itself.
+        expansion = Expansion(["", " "])
+        for node in (self._terms, *self._sides):
+            expansion.terms(node)
+        return expansion
 
     def require_no_lost_powers(self, categorical: Container[Factor]) -> None:
         for term in self.remarks.self_crossed:
@@ -60,20 +68,6 @@ class Formula:
                     f"Crossing {term.name} with itself gives only {term.name} again. A power goes "
                     f"inside I(), as in I({str(square).removesuffix(' ** 2')}^2)."
                 )
-
-    def _with_dot(self, dot: Sequence[str]) -> Model:
-        parts = self._parts
-        model = Model(
-            parts.response,
-            parts.intercept,
-            expand_terms(parts.terms, dot),
-            parts.offsets,
-            parts.effects,
-            expand_terms(parts.endogenous),
-            expand_terms(parts.instruments),
-        )
-        _check(model)
-        return model
 
     def __str__(self) -> str:
         return self.text
@@ -98,7 +92,7 @@ class Model:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(c for f in self.factors for c in f.expression.columns))
+        return _columns_of(self.factors)
 
     @cached_property
     def essence(self) -> object:
@@ -172,7 +166,11 @@ def _written(terms: Iterable[Term], joint: str = ":") -> list[str]:
     return [joint.join(map(str, term.factors)) for term in terms]
 
 
-def _check(model: Model) -> None:
+def _columns_of(factors: Iterable[Factor]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(c for factor in factors for c in factor.expression.columns))
+
+
+def _checked(model: Model) -> Model:
     if bool(model.endogenous) != bool(model.instruments):
         raise FormulaError("In 'endogenous ~ instruments', each side needs at least one term.")
     taken = {"Intercept"} if model.intercept else set()
@@ -185,3 +183,4 @@ def _check(model: Model) -> None:
         taken.add(term.name)
     if len({factor.name for factor in model.factors}) < len(model.factors):
         raise FormulaError("A column has the name of a call in the formula. Wrap it in I().")
+    return model

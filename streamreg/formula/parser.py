@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
@@ -21,25 +20,8 @@ MAX_KNOTS = 1_000
 Arguments = dict[str, ast.expr]
 
 
-@dataclass(frozen=True)
-class Parts:
-    """A formula whose operators are yet to be applied."""
-
-    response: Factor
-    intercept: bool
-    terms: Node
-    offsets: tuple[Factor, ...]
-    effects: tuple[Term, ...]
-    endogenous: Node
-    instruments: Node
-    has_dot: bool
-    columns: tuple[str, ...]
-    """Every column that it names."""
-    reserved: frozenset[str]
-    """The columns that `.` leaves out."""
-
-
-def parse_parts(text: str) -> Parts:
+def parts_of(text: str) -> list[PartParser]:
+    """A parser for each run of a formula between its outermost `~` and `|`."""
     span = tokenize(text)
     cuts = [index for index in span.outermost() if span.tokens[index].text in ("~", "|")]
     shape = "".join(span.tokens[index].text for index in cuts)
@@ -50,31 +32,10 @@ def parse_parts(text: str) -> Parts:
         advice = "The parts are: response ~ terms | effects | endogenous ~ instruments."
         raise span.unexpected(cuts[min(fitting, len(cuts) - 1)], advice)
     edges = zip([-1, *cuts], [*cuts, len(span.tokens) - 1], strict=True)
-    left, main, *others = [_Parser(span.between(start + 1, stop)) for start, stop in edges]
-
-    response = left.response()
-    terms = main.terms(is_main=True)
-    effects = others[0].effects() if len(others) % 2 else ()
-    endogenous, instruments = (
-        (others[-2].terms(), others[-1].terms()) if len(others) > 1 else (Chain(), Chain())
-    )
-    reserved = [*main.offsets, *(factor for part in (left, *others) for factor in part.factors)]
-    named = [factor for part in (left, main, *others) for factor in part.factors]
-    return Parts(
-        response,
-        main.intercept,
-        terms,
-        tuple(dict.fromkeys(main.offsets)),
-        effects,
-        endogenous,
-        instruments,
-        main.has_dot,
-        columns=tuple(dict.fromkeys(c for factor in named for c in factor.expression.columns)),
-        reserved=frozenset(c for factor in reserved for c in factor.expression.columns),
-    )
+    return [PartParser(span.between(start + 1, stop)) for start, stop in edges]
 
 
-class _Parser:
+class PartParser:
     """Reads one part of a formula, noting what it meets."""
 
     def __init__(self, span: Span) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 from streamreg.errors import FormulaError
 from streamreg.formula.factors import Factor, Spline, Term
@@ -39,35 +38,22 @@ Node = Factor | Dot | Power | Chain
 _Terms = dict[frozenset[Factor], tuple[Factor, ...]]
 
 
-class Remarks(NamedTuple):
-    """What operators did to factors, where the meaning depends on the factor's type."""
-
-    nesting: frozenset[Factor]
-    """Other terms are nested in these."""
-    self_crossed: tuple[Term, ...]
-    """These were crossed with nothing but themselves, which leaves them as they were."""
-
-
 def expand_terms(node: Node, dot: Sequence[str] = ()) -> tuple[Term, ...]:
     """The terms of `node`: single factors first, then pairs and so on, each in written order."""
-    terms = _Expansion(dot).terms(node)
+    terms = Expansion(dot).terms(node)
     return tuple(Term(factors) for factors in sorted(terms.values(), key=len))
 
 
-def remarks_on(nodes: Iterable[Node]) -> Remarks:
-    # Two made-up columns stand for `.`, so that `.^2` never counts as a column crossed with itself.
-    expansion = _Expansion(["", " "])
-    for node in nodes:
-        expansion.terms(node)
-    return Remarks(frozenset(expansion.nesting), tuple(expansion.self_crossed))
+class Expansion:
+    """Applies operators, and notes what they did where the meaning depends on a factor's type."""
 
-
-class _Expansion:
     def __init__(self, dot: Sequence[str]) -> None:
         self._dot = [(Factor.of_column(name),) for name in dot]
         self._formed = 0
         self.nesting: set[Factor] = set()
+        """Other terms are nested in these."""
         self.self_crossed: list[Term] = []
+        """These were crossed with nothing but themselves, which leaves them as they were."""
 
     def terms(self, node: Node) -> _Terms:
         if isinstance(node, Factor):
