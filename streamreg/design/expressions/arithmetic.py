@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.design.expressions.vectors import Exact, Numbers, Rounding, every
+from streamreg.formula.expression import MATHS
 from streamreg.kernels.compile import Floats, Mask
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -17,16 +18,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "//": np.floor_divide,
     "%": np.remainder,
     "**": np.power,
-    "negative": np.negative,
-    "abs": np.absolute,
-    "log": np.log,
-    "log1p": np.log1p,
-    "log2": np.log2,
-    "log10": np.log10,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "sin": np.sin,
-    "cos": np.cos,
+    **{name: getattr(np, name) for name in (*MATHS, "negative")},
 }
 _KEEP_INTEGERS = frozenset({"+", "-", "*", "//", "%", "negative", "abs"})
 _INT64 = np.iinfo(np.int64)
@@ -58,8 +50,8 @@ def _covers(where: Mask | None, valid: Mask | None) -> bool:
 
 
 def _on_floats(
-    operator: str, inputs: Sequence[NDArray[np.float64]], valid: Mask | None
-) -> tuple[NDArray[np.float64], Mask | None]:
+    operator: str, inputs: Sequence[Floats], valid: Mask | None
+) -> tuple[Floats, Mask | None]:
     result = _UFUNCS[operator](*inputs)
     if operator == "**":  # IEEE gives NaN ** 0 and 1 ** NaN a value
         np.copyto(result, np.nan, where=np.isnan(inputs[0]) | np.isnan(inputs[1]))

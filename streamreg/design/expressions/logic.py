@@ -18,11 +18,10 @@ from streamreg.design.expressions.vectors import (
     bits,
     describe,
     every,
-    numbers_to_arrow,
     present,
 )
 from streamreg.kernels.compile import Mask
-from streamreg.sources.arrays import text_array
+from streamreg.sources.arrays import from_numpy, text_array
 
 # Arrow's functions have the same names.
 _UFUNCS: dict[str, np.ufunc] = {
@@ -129,6 +128,4 @@ def _by_row(answers: pa.Array, texts: Texts) -> Mask:
 
 
 def _decoded(texts: Texts) -> pa.Array:
-    if texts.codes is None:
-        return texts.strings
-    return texts.strings.take(numbers_to_arrow(Numbers(texts.codes), len(texts.codes)))
+    return texts.strings if texts.codes is None else texts.strings.take(from_numpy(texts.codes))

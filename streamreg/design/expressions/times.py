@@ -19,9 +19,8 @@ from streamreg.design.expressions.vectors import (
     as_numbers,
     describe,
     every,
-    numbers_to_arrow,
-    vector_of,
 )
+from streamreg.sources.arrays import from_numpy, values_view
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CLOCK_PARTS = {"hour": (3600, 24), "minute": (60, 60), "second": (1, 60)}
@@ -111,9 +110,8 @@ def wall_clock(times: Times) -> NDArray[np.int64]:
     import pyarrow.compute as pc
 
     moved = _moved_into_table(times.seconds)
-    seconds = numbers_to_arrow(Numbers(moved), len(moved))
-    local = pc.local_timestamp(seconds.view(pa.timestamp("s", times.zone)))
-    wall: NDArray[np.int64] = as_numbers(vector_of(local.view(pa.int64()))).data
+    local = pc.local_timestamp(from_numpy(moved).view(pa.timestamp("s", times.zone)))
+    wall: NDArray[np.int64] = values_view(local, np.int64)
     return wall + (times.seconds - moved)
 
 
