@@ -5,50 +5,52 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.interpolate import CubicSpline
 
-from streamreg.diagnostics.densities import Grid
+from streamreg.diagnostics.densities import Cloud, Grid, Points
 from streamreg.diagnostics.diagnosis import Diagnostics
-from streamreg.diagnostics.display import drawing
-from streamreg.diagnostics.display.drawing import ACCENT, GREY, GUIDE, INK, PALE, label
 from streamreg.diagnostics.display.text import model_title
 from streamreg.diagnostics.pictures import LevelSpreads, Scatter, View
 from streamreg.kernels.compile import Floats
 from streamreg.results import shortened
 
+INK, PALE, ACCENT, GREY = "#1f5a96", "#c9dcee", "#d9531e", "#6b7280"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (4, 3))}
+_SHADES = LinearSegmentedColormap.from_list("streamreg", ["#d5e4f3", "#6fa3d2", INK, "#0b2545"])
+_FAR = 1e5  # an origin this many ranges away would leave tick labels too long to tell apart
+_FEW_VALUES = 32
+_LINE = 0.07  # of small text, as a share of the height of the axes
 _RESIDUAL = "Standardized residual"
 _NAMED_ROWS, _NAMED_LEVELS = 3, 24
 _HAIRLINE = 0.02  # decades; wild values leave the other rows so little range of leverage
+_COLUMNS = 3
+_PANEL_WIDTH, _PANEL_HEIGHT = 4.0, 3.1
 
-
-def against_fitted(axes: Axes, results: Diagnostics) -> None:
-    against(axes, results.pictures.fitted, "fitted values")
+Panel = Callable[[Axes], None]
 
 
 def against(axes: Axes, view: View, name: str = "") -> None:
-    drawing.draw_view(axes, view, f"Residuals against {name or view.name}", _RESIDUAL)
+    draw_view(axes, view, f"Residuals against {name or view.name}", _RESIDUAL)
     axes.axhline(0, **GUIDE)
-
-
-def scale_location(axes: Axes, results: Diagnostics) -> None:
-    view = results.pictures.scale_location
-    drawing.draw_view(axes, view, "Scale and location", "√|standardized residual|")
 
 
 def normal_quantiles(axes: Axes, results: Diagnostics) -> None:
     normal, found = results.pictures.quantiles
-    drawing.draw_points(axes, normal, found)
+    draw_points(axes, normal, found)
     # The line through the quartiles follows the bulk, whatever the tails do.
     low, high = np.interp([-0.6745, 0.6745], normal, found)
     line = (low + high) / 2 + normal * (high - low) / 1.349
     axes.plot(normal, line, color=ACCENT, linewidth=1.2)
-    drawing.compress_beyond(axes, 2 * np.abs(line).max(), np.abs(found).max())
+    compress_beyond(axes, 2 * np.abs(line).max(), np.abs(found).max())
     label(axes, "Normal probability", "Normal quantile", _RESIDUAL)
 
 
@@ -57,15 +59,15 @@ def row_order(axes: Axes, results: Diagnostics) -> None:
     ends, means = np.cumsum(counts), sums / counts
     if counts.max() == 1:
         axes.plot(ends, means, color=PALE, linewidth=0.8, zorder=0)
-        drawing.draw_points(axes, ends, means)
+        draw_points(axes, ends, means)
     else:
         x, spreads = ends - counts / 2, np.sqrt(np.maximum(squares / counts - means**2, 0))
         axes.fill_between(x, least, greatest, color=PALE, linewidth=0)
         axes.fill_between(x, means - spreads, means + spreads, color=INK, alpha=0.6, linewidth=0)
         axes.plot(x, means, color=ACCENT, linewidth=1.2)
         sizes = np.maximum(-least, greatest)
-        drawing.compress_beyond(axes, float(np.median(sizes)), sizes.max())
-        drawing.note(axes, "mean, ±1 s.d. and range")
+        compress_beyond(axes, float(np.median(sizes)), sizes.max())
+        note(axes, "mean, ±1 s.d. and range")
     axes.axhline(0, **GUIDE)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(_count))
@@ -78,8 +80,8 @@ def autocorrelations(axes: Axes, results: Diagnostics) -> None:
     if len(found):
         axes.axhspan(-chance, chance, color=PALE, linewidth=0)
         axes.vlines(lags, 0, found, color=INK)
-        drawing.draw_points(axes, lags, found)
-    drawing.note(axes, "band: 95% if independent" if len(found) else "does not apply")
+        draw_points(axes, lags, found)
+    note(axes, "band: 95% if independent" if len(found) else "does not apply")
     # A scale that followed tiny correlations would make them look alarming.
     reach = min(1.25 * max(np.abs(found).max(initial=0.1), chance), 1.05)
     axes.set(ylim=(-reach, reach), xticks=lags)
@@ -96,16 +98,16 @@ def leverage(axes: Axes, results: Diagnostics) -> None:
         axes.update_datalim([(least / 1.1, 0), (least * 1.1, 0)])
     elif not results.fit.solution.rank:  # Every leverage is 0, which has no place on this axis.
         axes.update_datalim([(0.1, 0), (1, 0)])
-    drawing.draw_cloud(axes, cloud, lambda logs: 10**logs)
+    draw_cloud(axes, cloud, lambda logs: 10**logs)
     if isinstance(cloud, Grid) and np.ptp(cloud.x) < _HAIRLINE:
         axes.vlines(10 ** cloud.x.mean(), cloud.y[0], cloud.y[-1], color=INK, linewidth=3)
     rows = zip(top["row"], top["leverage"], top["standardized"], strict=True)
     # Every row of leverage 1 is at the same place, so one stands for all.
     named = [(f"{row:,}", h, z) for k, (row, h, z) in enumerate(rows) if h < 1 or not k]
     del named[_NAMED_ROWS:]
-    drawing.draw_points(axes, *np.reshape([each[1:] for each in named], (-1, 2)).T)
+    draw_points(axes, *np.reshape([each[1:] for each in named], (-1, 2)).T)
     extreme = max((abs(z) for *_, z in named), default=0.0)
-    drawing.compress_beyond(axes, np.abs(cloud.y).max(initial=0), extreme)
+    compress_beyond(axes, np.abs(cloud.y).max(initial=0), extreme)
     axes.axhline(0, **GUIDE)
     (low, high), heights = axes.get_xlim(), axes.get_ylim()
     h = np.geomspace(min(low, 0.5), min(high, 0.999), 100)
@@ -113,7 +115,7 @@ def leverage(axes: Axes, results: Diagnostics) -> None:
         z = (1 - h) * np.sqrt(distance * results.fit.solution.rank / h)
         axes.plot(h, z, h, -z, color=GREY, linewidth=0.8, linestyle=":")
     axes.set(xlim=(low, high), ylim=heights)
-    drawing.name_points(axes, named)
+    name_points(axes, named)
     subs = (1, 2, 5) if high < 60 * low else (1,)
     axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -124,7 +126,7 @@ def leverage(axes: Axes, results: Diagnostics) -> None:
 def by_level(axes: Axes, category: LevelSpreads) -> None:
     name, levels, spreads = category
     places = np.arange(len(levels), dtype=float)
-    drawing.draw_points(axes, places, spreads)
+    draw_points(axes, places, spreads)
     axes.axhline(1, **GUIDE)
     axes.set(xlim=(-0.6, len(levels) - 0.4), ylim=(0, 1.15 * max(spreads.max(), 1)))
     step = -(-len(levels) // _NAMED_LEVELS)
@@ -136,9 +138,9 @@ def by_level(axes: Axes, category: LevelSpreads) -> None:
 
 def fitted_curve(axes: Axes, scatter: Scatter) -> None:
     view, cloud = scatter.view, scatter.view.cloud
-    x_name, x_origin = drawing.placed(view.name, view.origin, cloud.x)
-    y_name, y_origin = drawing.placed(scatter.response, scatter.origin, cloud.y)
-    drawing.draw_cloud(axes, cloud, lambda x: x + x_origin, y_origin)
+    x_name, x_origin = placed(view.name, view.origin, cloud.x)
+    y_name, y_origin = placed(scatter.response, scatter.origin, cloud.y)
+    draw_cloud(axes, cloud, lambda x: x + x_origin, y_origin)
     x, fitted, variance = _smooth(scatter.knots, cloud.x.min(), cloud.x.max())
     x, fitted, variance = x + x_origin, fitted + y_origin, np.maximum(variance, 0)
     axes.plot(x, fitted, color=ACCENT, linewidth=1.6, label="fit")
@@ -173,16 +175,6 @@ def _count(value: float, _: object) -> str:
     return f"{value:g}"
 
 
-Panel = Callable[[Axes], None]
-
-_COLUMNS = 3
-_PANEL_WIDTH, _PANEL_HEIGHT = 4.0, 3.1
-_CHECKS = (
-    *(against_fitted, normal_quantiles, scale_location),
-    *(leverage, row_order, autocorrelations),
-)
-
-
 class Sheet(Figure):
     """A figure that a notebook shows even if pyplot has never been imported."""
 
@@ -202,7 +194,13 @@ def curve_panels(results: Diagnostics) -> list[Panel]:
 
 
 def check_panels(results: Diagnostics) -> list[Panel]:
-    return [partial(panel, results=results) for panel in _CHECKS]
+    fitted, spread = results.pictures.fitted, results.pictures.scale_location
+    return [
+        partial(against, view=fitted, name="fitted values"),
+        partial(normal_quantiles, results=results),
+        partial(draw_view, view=spread, title="Scale and location", y="√|standardized residual|"),
+        *(partial(panel, results=results) for panel in (leverage, row_order, autocorrelations)),
+    ]
 
 
 def predictor_panels(results: Diagnostics) -> list[Panel]:
@@ -226,3 +224,113 @@ def overview(results: Diagnostics) -> Figure:
     title = f"{shortened(model_title(results), 90)}   ({results.fit.nobs:,} observations)"
     figure.suptitle(title, size=12, parse_math=False)
     return figure
+
+
+def label(axes: Axes, title: str, x: str, y: str) -> None:
+    """Names come from the data, so a dollar sign in them is not mathematics."""
+    axes.set_title(
+        shortened(title, 38), loc="left", size=10.5, weight="bold", pad=13, parse_math=False
+    )
+    axes.set_xlabel(x, size=9, parse_math=False)
+    axes.set_ylabel(y, size=9, parse_math=False)
+    axes.tick_params(labelsize=8, color=GREY)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.get_offset_text().set_fontsize(8)
+
+
+def placed(name: str, origin: float, values: Floats) -> tuple[str, float]:
+    """The label of an axis, and what to add to values that are held about an origin."""
+    name = shortened(name, 36)
+    if not abs(origin) > _FAR * np.ptp(values) > 0:
+        return name, origin
+    rounded = float(np.format_float_scientific(origin, 14))
+    return f"{name} {'−' if origin > 0 else '+'} {abs(rounded):.15g}", origin - rounded
+
+
+def draw_view(axes: Axes, view: View, title: str, y: str) -> None:
+    """A cloud with its mean line."""
+    name, origin = placed(view.name, view.origin, view.cloud.x)
+    draw_cloud(axes, view.cloud, lambda x: x + origin, step=view.step)
+    if len((trend := view.cloud.trend).x) > 1:
+        axes.plot(trend.x + origin, trend.mean, color=ACCENT, linewidth=1.6, scaley=False)
+    axes.locator_params("x", nbins=5)
+    label(axes, title, name, y)
+
+
+def draw_points(axes: Axes, x: Floats, y: Floats) -> None:
+    few = len(x) <= 200
+    axes.scatter(x, y, s=20 if few else 7, color=INK, alpha=0.8 if few else 0.45, linewidths=0)
+
+
+def draw_cloud(
+    axes: Axes,
+    cloud: Cloud,
+    place: Callable[[Floats], Floats],
+    y_origin: float = 0.0,
+    step: int = 1,
+) -> None:
+    if isinstance(cloud, Points):
+        draw_points(axes, place(cloud.x), cloud.y + y_origin)
+    elif cloud.counts.any():
+        (x, counts), y = _widened(cloud.x, cloud.counts), cloud.y
+        y, by_y = _widened(y, counts.T)
+        shown, norm = np.ma.masked_equal(by_y, 0), LogNorm(1, max(counts.max(), 2))
+        mesh = axes.pcolormesh(place(x), y + y_origin, shown, cmap=_SHADES, norm=norm)
+        mesh.sticky_edges.x.clear()
+        mesh.sticky_edges.y.clear()
+        mesh.set_rasterized(True)
+    axes.autoscale_view()
+    if step > 1:
+        note(axes, f"1 row in {step:,}; any far out are not shaded")
+    elif isinstance(cloud, Grid) and cloud.outside:
+        note(axes, f"{cloud.outside:,.0f} far out, not shaded")
+
+
+def note(axes: Axes, text: str) -> None:
+    """Under the title, where it covers no data."""
+    axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="bottom", size=7.5, color=GREY)
+
+
+def name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
+    """Circle each point, and stack the names of close ones. The limits must be final."""
+    to_axes = axes.transData + axes.transAxes.inverted()
+    floor = 0.0
+    for rank, (name, x, y) in enumerate(sorted(points, key=lambda point: point[2])):
+        across, up = to_axes.transform((x, y))
+        floor = min(max(up, floor + _LINE), 1 - _LINE * (len(points) - rank))
+        side = -1 if across > 0.5 else 1
+        axes.scatter(x, y, s=42, facecolor="none", edgecolor=ACCENT)
+        axes.annotate(
+            name,
+            (x, y),
+            (across + 0.06 * side, floor),
+            textcoords="axes fraction",
+            ha="right" if side < 0 else "left",
+            va="center",
+            size=7.5,
+            color=ACCENT,
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+            arrowprops={"arrowstyle": "-", "color": ACCENT, "lw": 0.5, "shrinkA": 0, "shrinkB": 3},
+        )
+
+
+def compress_beyond(axes: Axes, bulk: float, extreme: float) -> None:
+    """Keep an outlier in the picture without flattening the rest."""
+    if extreme > 6 * bulk > 0:
+        axes.set_yscale("symlog", linthresh=10 ** np.round(np.log10(bulk)), linscale=2)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
+def _widened(edges: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Draw a variable with a few distinct values as broad stripes, not as hairlines."""
+    filled = np.flatnonzero(counts.any(axis=1))
+    if len(filled) > _FEW_VALUES or np.diff(filled).min(initial=2) < 2:
+        return edges, counts
+    middles = (edges[filled] + edges[filled + 1]) / 2
+    gap = np.diff(middles).min() if len(filled) > 1 else max(abs(middles[0]), 1.0) / 10
+    reach = min(gap / 3, np.ptp(middles) / 12 or gap)
+    stripes = np.zeros((2 * len(filled) - 1, counts.shape[1]))
+    stripes[::2] = counts[filled]
+    return (middles[:, None] + [-reach, reach]).ravel(), stripes
