@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import xxhash
@@ -15,6 +16,7 @@ from streamreg.errors import StateError
 from streamreg.sources import DataFile
 from streamreg.sources.files.datafile import Keys, is_uri, reading
 from streamreg.sources.files.digests import digest_of
+from streamreg.storage import are, require
 
 Fingerprint = tuple[Any, ...]
 
@@ -53,9 +55,13 @@ class Record(NamedTuple):
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Record:
+        path, machine, digest = saved["path"], saved["machine"], saved["digest"]
+        texts = [path, machine, digest, *chain(*saved["keys"])]
+        require(are(str, texts) and "\0" not in path, "the record of a file")
+        stamp, deleted = saved["stamp"], saved.get("deleted", False)
+        require(are(int, stamp) and isinstance(deleted, bool), "a stamp")
         keys = tuple((key, value) for key, value in saved["keys"])
-        stamp, deleted = Stamp(*saved["stamp"]), saved.get("deleted", False)
-        return cls(saved["path"], saved["machine"], stamp, saved["digest"], keys, deleted)
+        return cls(path, machine, Stamp(*stamp), digest, keys, deleted)
 
     @property
     def name(self) -> str:
@@ -138,10 +144,6 @@ class Ledger:
 
     def snapshot(self) -> list[dict[str, Any]]:
         return [record._asdict() for record in sorted(self)]
-
-    @classmethod
-    def restored(cls, saved: Sequence[Mapping[str, Any]]) -> Ledger:
-        return cls.of(map(Record.restored, saved))
 
 
 def _union(first: Ledger, second: Ledger) -> Ledger:

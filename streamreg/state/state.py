@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
@@ -25,8 +24,8 @@ from streamreg.sources import DataFile, Request, open_source
 from streamreg.sources.files.digests import Digests, digests_in
 from streamreg.sources.files.file_set import require_unchanged
 from streamreg.state.admission import admit
-from streamreg.state.ledger import Ledger
-from streamreg.storage import PathLike, are, interpreting, read_archive, require
+from streamreg.state.ledger import Ledger, Record
+from streamreg.storage import PathLike, interpreting, read_archive, require
 
 Deleted = Literal["error", "keep"]
 Loaded = TypeVar("Loaded")
@@ -54,9 +53,8 @@ class Robust(NamedTuple):
             change = "are those of other rows than it has now"
         else:
             solutions = fit.solution, *(a.solution for a in auxiliary_regressions(fit.solution))
-            if [len(np.asarray(each.meat)) for each in self.sandwiches] != [
-                s.rank for s in solutions
-            ]:
+            sizes = [len(np.asarray(each.meat)) for each in self.sandwiches]
+            if sizes != [each.rank for each in solutions]:
                 raise StateError("The state's standard errors are not those of its model.")
             return self.sandwiches
         return (
@@ -202,14 +200,9 @@ class State:
             moments = empty_moments(design_of(Spec.from_dict(saved["spec"])))
             require(moments.design.rules == rules, "its rules")
             moments.restore(saved["moments"])
-        for file in saved["files"]:
-            texts = [file["path"], file["machine"], file["digest"], *chain(*file["keys"])]
-            require(are(str, texts) and "\0" not in file["path"], "the record of a file")
-            require(are(int, file["stamp"]) and are(bool, [file.get("deleted", False)]), "a stamp")
-        ledger, robust = Ledger.restored(saved["files"]), saved.get("robust")
-        return cls(
-            parse(saved["formula"]), rules, moments, ledger, robust and Robust.restored(robust)
-        )
+        ledger = Ledger.of(map(Record.restored, saved["files"]))
+        formula, robust = parse(saved["formula"]), saved.get("robust")
+        return cls(formula, rules, moments, ledger, robust and Robust.restored(robust))
 
 
 def _terms(state: State, other: State) -> object:

@@ -88,16 +88,13 @@ def interpreting(path: PathLike) -> Iterator[None]:
 
 def _parsed(data: memoryview) -> tuple[str, dict[str, Any]]:
     _, length = _PREFIX.unpack_from(data)
-    header = json.loads(bytes(data[_PREFIX.size : _PREFIX.size + length]))
+    text = bytes(data[_PREFIX.size : _PREFIX.size + length])
+    header = json.loads(text)
     ends = np.cumsum([_PREFIX.size + length, *header["blobs"]])
 
-    def resolve(node: Any) -> Any:
-        if isinstance(node, list):
-            return [resolve(each) for each in node]
-        if not isinstance(node, dict):
-            return node
+    def resolve(node: dict[str, Any]) -> Any:
         if not isinstance(index := node.get("$blob"), int):
-            return {key: resolve(each) for key, each in node.items()}
+            return node
         blob = data[ends[index] : ends[index + 1]]
         if node["dtype"] == "arrow":
             array = pa.ipc.open_stream(bytes(blob)).read_next_batch().column(0)
@@ -107,7 +104,7 @@ def _parsed(data: memoryview) -> tuple[str, dict[str, Any]]:
             raise ValueError(f"it has an array of type {node['dtype']!r}.")
         return np.frombuffer(blob, node["dtype"]).reshape(node["shape"]).astype(node["dtype"][1:])
 
-    return header["kind"], resolve(header["content"])
+    return header["kind"], json.loads(text, object_hook=resolve)["content"]
 
 
 def require(condition: object, what: str) -> None:
