@@ -26,6 +26,9 @@ _CSV_FORMS: dict[str, dict[str, Any]] = {
 }
 _DATA = "files, folders, globs or URIs, such as of Parquet or CSV; - for CSV on standard input"
 _FORMULA = "such as 'fare ~ dist + C(zone)'"
+_JSON: dict[str, Any] = {"action": "store_true", "help": "print JSON in place of the table"}
+_REPORT: dict[str, Any] = {"metavar": "OUT.html", "help": "write diagnostics as one page"}
+_KEEP: dict[str, Any] = {"action": "append", "metavar": "COLUMN", "help": "copy it to the output"}
 
 
 def parser() -> ArgumentParser:
@@ -38,15 +41,15 @@ def parser() -> ArgumentParser:
 
     fit = command("fit", "fit a model and print its summary")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
-    _add_json(fit)
+    fit.add_argument("--json", **_JSON)
     _add_row_rules(fit)
     _add_errors(fit)
     fit.add_argument("--residuals", metavar="OUT", help="write residuals, as Parquet or CSV")
     fit.add_argument(
         "--residual-columns", metavar="NAMES", help="such as residual,leverage,cooks_distance"
     )
-    _add_keep(fit)
-    _add_report(fit)
+    fit.add_argument("--keep", default=[], **_KEEP)
+    fit.add_argument("--report", **_REPORT)
     fit.add_argument("--save", metavar="STATE", help="save the state, to update or predict from")
     fit.add_argument(
         "--checkpoint", metavar="FILE", help="record progress here, and resume from it"
@@ -74,7 +77,7 @@ def parser() -> ArgumentParser:
     summary = command("summary", "print the fit of a state")
     summary.add_argument("state", metavar="STATE")
     summary.add_argument("--formula", help="a sub-model to fit on the same rows")
-    _add_json(summary)
+    summary.add_argument("--json", **_JSON)
     _add_errors(summary)
     _add_data(summary, "*")
 
@@ -86,7 +89,7 @@ def parser() -> ArgumentParser:
     predict.add_argument(
         "--flag-extrapolation", action="store_true", help="mark rows outside the fitted range"
     )
-    _add_keep(predict)
+    predict.add_argument("--keep", default=[], **_KEEP)
     _add_errors(predict)
     predict.add_argument(
         "--fitted", action="append", metavar="DATA", help="the state's rows, for robust errors"
@@ -95,7 +98,7 @@ def parser() -> ArgumentParser:
 
     diagnose = command("diagnose", "check the assumptions of a state on its own data")
     diagnose.add_argument("state", metavar="STATE")
-    _add_report(diagnose)
+    diagnose.add_argument("--report", **_REPORT)
     _add_errors(diagnose)
     _add_data(diagnose)
     return program
@@ -110,20 +113,6 @@ def _add_errors(command: ArgumentParser) -> None:
     kind.add_argument("--driscoll-kraay", type=int, metavar="LAGS", help="errors for panels")
     group.add_argument("--time", metavar="COLUMN", help="count the lags in this")
     group.add_argument("--unit", metavar="COLUMN", help="count them within each of these")
-
-
-def _add_json(command: ArgumentParser) -> None:
-    command.add_argument("--json", action="store_true", help="print JSON in place of the table")
-
-
-def _add_report(command: ArgumentParser) -> None:
-    command.add_argument("--report", metavar="OUT.html", help="write diagnostics as one page")
-
-
-def _add_keep(command: ArgumentParser) -> None:
-    command.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output"
-    )
 
 
 def _add_row_rules(command: ArgumentParser) -> None:

@@ -46,14 +46,9 @@ def fit(options: Namespace) -> None:
     if (options.residuals or options.report) and not source.repeatable:
         raise already_read()
     with runner_options(options) as running:
-        result = ols(
-            options.formula,
-            source,
-            vcov=vcov_of(options) or "classical",
-            checkpoint=options.checkpoint,
-            **row_rules_of(options),
-            **running,
-        )
+        rules, vcov = row_rules_of(options), vcov_of(options) or "classical"
+        checkpoint = options.checkpoint
+        result = ols(options.formula, source, vcov=vcov, checkpoint=checkpoint, **rules, **running)
         _show(result, options.json)
         if options.save:
             with locked(options.save):
@@ -74,14 +69,8 @@ def _fit_by_group(options: Namespace) -> None:
     source, rules = source_of(options), row_rules_of(options)
     check_outputs(source, options.output)
     with runner_options(options) as running:
-        fits = ols_by(
-            options.formula,
-            source,
-            options.by,
-            vcov=vcov_of(options) or "classical",
-            **rules,
-            **running,
-        )
+        vcov = vcov_of(options) or "classical"
+        fits = ols_by(options.formula, source, options.by, vcov=vcov, **rules, **running)
     if options.output:
         fits.write(options.output)
     _show(fits, options.json)

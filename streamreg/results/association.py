@@ -78,9 +78,14 @@ def _unexplained(r: Floats, sums: Floats) -> Floats:
 
 def variance_inflation(fit: Estimates) -> pa.Table:
     """By column but the intercept: 1 / (1 − R²) of its regression on the others."""
-    solution, first = fit.solution, int(fit.solution.problem.has_intercept)
-    factors = np.square(solution.transform * _norms(fit, solution.columns)).sum(axis=0)
-    return table_of(term=fit.names[first:], vif=fit.solution.by_column(factors)[first:])
+    solution, problem, columns = fit.solution, fit.solution.problem, fit.solution.columns
+    if problem.model.intercept:
+        squares = _centred(problem, columns).squares[1:]
+    else:  # Sizes are then measured from zero.
+        squares = problem.geometry().residuals(columns.directions, columns.rounding, 0).squares
+    factors = solution.by_column(np.square(solution.transform * np.sqrt(squares)).sum(axis=0))
+    first = int(problem.has_intercept)
+    return table_of(term=fit.names[first:], vif=factors[first:])
 
 
 def standardized_coefficients(fit: Estimates) -> Floats:
@@ -89,14 +94,6 @@ def standardized_coefficients(fit: Estimates) -> Floats:
     columns = fit.solution.columns + problem.find.outcome(problem.model)
     norms = np.sqrt(_centred(problem, columns).squares[1:])
     return fit.solution.by_column(ratio(fit.coef * norms[:-1], norms[-1]))
-
-
-def _norms(fit: Estimates, columns: Columns) -> Floats:
-    """About the mean, or about zero if the model has no intercept."""
-    problem = fit.solution.problem
-    if problem.model.intercept:
-        return np.sqrt(_centred(problem, columns).squares[1:])
-    return np.sqrt(problem.geometry().residuals(columns.directions, columns.rounding, 0).squares)
 
 
 def _centred(problem: Problem, columns: Columns) -> Residuals:

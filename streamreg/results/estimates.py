@@ -184,19 +184,19 @@ class Estimates:
 
     @cached_property
     def coef(self) -> Floats:
-        return self._by_term(self.solution.coef)
+        return self.solution.by_column(self.solution.coef)
 
     @cached_property
     def stderr(self) -> Floats:
-        return self._by_term(self.sandwich.standard_errors(self.solution))
+        return self.solution.by_column(self.sandwich.standard_errors(self.solution))
 
     @cached_property
     def tvalue(self) -> Floats:
-        return self._by_term(ratio(self.coef, self.stderr))
+        return self.solution.by_column(ratio(self.coef, self.stderr))
 
     @cached_property
     def pvalue(self) -> Floats:
-        return self._by_term(t_pvalue(self.tvalue, self.df_tests))
+        return self.solution.by_column(t_pvalue(self.tvalue, self.df_tests))
 
     @cached_property
     def vcov(self) -> Floats:
@@ -207,7 +207,8 @@ class Estimates:
                 "errors are not. Rescale the columns."
             )
         known = np.where(np.isnan(self.stderr), np.nan, 1.0)
-        return self._by_term(self.sandwich.of_coefficients(self.solution) * known * known[:, None])
+        vcov = self.sandwich.of_coefficients(self.solution)
+        return self.solution.by_column(vcov * known * known[:, None])
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """The lower and upper bound of each term, as two columns."""
@@ -241,6 +242,3 @@ class Estimates:
     @property
     def _explained(self) -> float:
         return float(np.square(self.solution.coordinates[self._problem.has_intercept :]).sum())
-
-    def _by_term(self, values: Floats) -> Floats:
-        return self.solution.by_column(values)
