@@ -198,7 +198,7 @@ def test_ipc_files_and_streams(tmp_path, name):
 
 def test_rows_of_a_large_ipc_file_are_numbered_from_its_start(tmp_path, monkeypatch):
     monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr("streamreg.sources.formats.ipc._PARTITION_BYTES", 1)
+    monkeypatch.setattr("streamreg.sources.formats.chunked._PARTITION_BYTES", 1)
     table = pa.table({"x": range(1, 8)})
     with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as out:
         out.write_table(table, 3)

@@ -13,7 +13,7 @@ from streamreg.sources.files.file_set import Listing
 from streamreg.sources.files.hive import HiveKeys
 from streamreg.sources.files.listing import Finder, FoundFile
 from streamreg.sources.files.source import FileSource, Format
-from streamreg.sources.formats.ipc import FILE_MAGIC, STREAM_MAGIC, Ipc
+from streamreg.sources.formats.chunked import FILE_MAGIC, STREAM_MAGIC, Ipc, Orc
 from streamreg.sources.formats.parquet import Parquet
 from streamreg.sources.text.options import Options
 
@@ -108,15 +108,11 @@ def _format_of(file_type: FileType, options: Options) -> Format:
         from streamreg.sources.text.readers import Csv
 
         return Csv(options)
-    if file_type is FileType.ORC:
-        from streamreg.sources.formats.orc import Orc
-
-        return Orc()
     if file_type is FileType.JSON:
         from streamreg.sources.formats.json_lines import JsonLines
 
         return JsonLines()
-    return Parquet() if file_type is FileType.PARQUET else Ipc()
+    return {FileType.PARQUET: Parquet, FileType.IPC: Ipc, FileType.ORC: Orc}[file_type]()
 
 
 def _data_files(finder: Finder, path: str, text_only: bool) -> list[tuple[FoundFile, FileType]]:

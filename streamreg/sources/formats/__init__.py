@@ -1,1 +1,1 @@
-"""A file for each format but CSV."""
+"""The formats other than CSV."""
