@@ -6,7 +6,8 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
@@ -23,6 +24,8 @@ _HELD_BATCHES = 256
 _PEEK_ROWS = 1 << 21
 """How far a stream is read ahead to find the type of a column that starts with nulls."""
 
+Item = TypeVar("Item")
+
 
 def already_read() -> DataError:
     return DataError(
@@ -30,6 +33,38 @@ def already_read() -> DataError:
         "Pass the data again (data=...), pass a function that makes the stream, "
         "or save it to a file first."
     )
+
+
+class ReadAhead(Generic[Item]):
+    """An iterable whose first items can be looked at again and again, until it is drained."""
+
+    def __init__(self, items: Iterable[Item], keep: Callable[[Item], Item] | None = None) -> None:
+        """`keep` copies an item that asking for the next one could change."""
+        self._unread, self._keep = iter(items), keep
+        self._peeked: deque[Item] = deque()
+        self._drained = False
+
+    def peek(self, index: int = 0) -> Iterator[Item]:
+        """The items from `index` on, each read when it is first asked for."""
+        if self._drained:
+            raise already_read()
+        while True:
+            while index >= len(self._peeked):
+                if self._keep and self._peeked:
+                    self._peeked[-1] = self._keep(self._peeked[-1])
+                try:
+                    self._peeked.append(next(self._unread))
+                except StopIteration:
+                    return
+            yield self._peeked[index]
+            index += 1
+
+    def drain(self) -> Iterator[Item]:
+        """All the items, none of which is held any longer."""
+        if self._drained:
+            raise already_read()
+        self._drained = True
+        return chain((self._peeked.popleft() for _ in range(len(self._peeked))), self._unread)
 
 
 @contextmanager
@@ -100,45 +135,25 @@ class StreamSource(Source):
     repeatable = False
 
     def __init__(self, items: Iterable[Any], schema: pa.Schema | None = None) -> None:
-        self._items = iter(items)
-        self._peeked: deque[Any] = deque()
+        self._items = ReadAhead(items, copy.deepcopy)
         self._declared = schema
-        self._used = False
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
         if self._declared is not None:
             return _open_item(pa.Table.from_batches([], self._declared)).schema(named)
-        if self._used:
-            raise already_read()
         return first_typed((frame.schema(named) for frame in self._peek()), named)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        if self._used:
-            raise already_read()
-        self._used = True
-        batches = (data for frame in self._drain() for data in _read(frame, request))
-        return held_partitions(map(_copied, batches))
+        frames = map(_open_item, self._items.drain())
+        return held_partitions(_copied(data) for frame in frames for data in _read(frame, request))
 
     def _peek(self) -> Iterator[MemorySource]:
-        rows = seen = 0
-        while rows < _PEEK_ROWS:
-            if seen == len(self._peeked):
-                if self._peeked:
-                    self._peeked[-1] = copy.deepcopy(self._peeked[-1])
-                try:
-                    self._peeked.append(next(self._items))
-                except StopIteration:
-                    return
-            frame = _open_item(self._peeked[seen])
-            seen += 1
-            rows += frame.size
+        rows = 0
+        for frame in map(_open_item, self._items.peek()):
             if frame.size:
                 yield frame
-
-    def _drain(self) -> Iterator[MemorySource]:
-        while self._peeked:
-            yield _open_item(self._peeked.popleft())
-        yield from map(_open_item, self._items)
+            if (rows := rows + frame.size) >= _PEEK_ROWS:
+                return
 
 
 def from_reader(reader: pa.RecordBatchReader) -> StreamSource:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from streamreg.errors import DataError, UnknownNameError
 from streamreg.sources.columns import loose
+from streamreg.sources.streams import ReadAhead
 from streamreg.sources.text.decoding import wrong_encoding
 from streamreg.sources.text.options import Options, option
 from streamreg.sources.text.row_ends import Bytes, Dialect
@@ -59,7 +60,8 @@ def find_header(head: Bytes, name: str, named: Collection[str], options: Options
     if b"\0" in head[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
         raise wrong_encoding(name, options)
     skipped = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    lines = _Lines(memoryview(head)[skipped:])
+    unread = io.BytesIO(memoryview(head)[skipped:])
+    lines = ReadAhead(io.TextIOWrapper(unread, "utf-8", "surrogateescape", newline=""))
     if options.names:
         names = list(options.names)
         separator, count = _layout_of_given(lines, name, options)
@@ -67,17 +69,19 @@ def find_header(head: Bytes, name: str, named: Collection[str], options: Options
         _, names, separator, count = _search(lines, name, named, options)
     if len(names) > MAX_COLUMNS:
         raise DataError(f"{name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    end = skipped + sum(len(_bytes(line)) for line in islice(lines.after(0), count))
+    end = skipped + sum(len(_bytes(line)) for line in islice(lines.peek(), count))
     marks = separator[0].encode(), options.quote.encode()
     dialect = Dialect(*marks, len(names), separator == _ALIGNED)
     return Header(name, options, names, dialect, end, count)
 
 
-def _search(lines: _Lines, name: str, named: Collection[str], options: Options) -> _Candidate:
+def _search(
+    lines: ReadAhead[str], name: str, named: Collection[str], options: Options
+) -> _Candidate:
     wanted = set(map(loose, named))
     best: _Candidate | None = None
     for number in range(MAX_TITLE_LINES + 1):
-        if next(lines.after(number), None) is None:
+        if next(lines.peek(number), None) is None:
             break
         candidates: list[_Candidate] = []
         for separator in _separators(options):
@@ -112,16 +116,16 @@ def _search(lines: _Lines, name: str, named: Collection[str], options: Options) 
 
 
 def _candidate(
-    lines: _Lines, number: int, separator: str, wanted: set[str], options: Options
+    lines: ReadAhead[str], number: int, separator: str, wanted: set[str], options: Options
 ) -> _Candidate | None:
     """Line `number` as the header."""
-    records = _records(lines.after(number), separator, options.quote)
+    records = _records(lines.peek(number), separator, options.quote)
     cells, taken = next(records, ([], 0))
     if not (filled := sum(map(bool, cells))):
         return None
     rows = list(islice((row for row, _ in records if any(row)), _COMPARED_ROWS))
     found = len(wanted.intersection(map(loose, cells)))
-    first_row = next(lines.after(number + taken), "")
+    first_row = next(lines.peek(number + taken), "")
     if found and (longer := list(takewhile(lambda row: len(row) == len(cells) + 1, rows))):
         is_quoted = bool(options.quote) and first_row.startswith(options.quote)
         cells = _with_unnamed_column(cells, longer, separator, is_quoted)
@@ -130,7 +134,7 @@ def _candidate(
     elif separator == _ALIGNED and rows and first_row.strip():
         # Row names and a name of two words would make up the right count, one column off.
         first_end = first_row.find(rows[0][0]) + len(rows[0][0])
-        if next(lines.after(number)).startswith(" " * (first_end + 1)):
+        if next(lines.peek(number)).startswith(" " * (first_end + 1)):
             return None
     fits = [len(row) == len(cells) for row in rows]
     if separator[0] == " " and options.separator is None:
@@ -158,11 +162,11 @@ def _with_unnamed_column(
     return ["", *names] if has_row_names else [*names, ""]
 
 
-def _layout_of_given(lines: _Lines, name: str, options: Options) -> tuple[str, int]:
+def _layout_of_given(lines: ReadAhead[str], name: str, options: Options) -> tuple[str, int]:
     """The separator that gives a cell for each name, and the lines of a header that has them."""
     widths: list[int] = []
     for separator in _separators(options):
-        records = _records(lines.after(0), separator, options.quote)
+        records = _records(lines.peek(), separator, options.quote)
         cells, taken = next((record for record in records if any(record[0])), ([], 0))
         is_table = separator[0] != " " or (max(widths, default=1) == 1 and all(cells))
         if len(cells) in (0, len(options.names)) and (is_table or options.separator):
@@ -182,24 +186,6 @@ def _separators(options: Options) -> list[str]:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
-
-
-class _Lines:
-    """The lines of a head, decoded when they are first asked for."""
-
-    def __init__(self, head: memoryview) -> None:
-        self._unread = io.TextIOWrapper(io.BytesIO(head), "utf-8", "surrogateescape", newline="")
-        self._read: list[str] = []
-
-    def after(self, number: int) -> Iterator[str]:
-        while True:
-            if number < len(self._read):
-                yield self._read[number]
-                number += 1
-            elif line := self._unread.readline():
-                self._read.append(line)
-            else:
-                return
 
 
 def _records(lines: Iterator[str], separator: str, quote: str) -> Iterator[tuple[list[str], int]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from streamreg.sources.columns import model_schema
 from streamreg.sources.files.datafile import DataFile, reading
 from streamreg.sources.files.hive import HiveKeys
 from streamreg.sources.files.source import Format, LazyPosition, Projection, Scan
-from streamreg.sources.streams import already_read
+from streamreg.sources.streams import ReadAhead
 from streamreg.sources.text.blocks import BLOCK_BYTES, Block, Earlier, LineCount, cut_into_blocks
 from streamreg.sources.text.cells import CellType
 from streamreg.sources.text.decoding import Text
@@ -64,19 +65,16 @@ def _partitions(
     blocks: Iterable[Block], cell_types: Mapping[str, CellType], file: DataFile, scan: Scan
 ) -> Iterator[_BlockPartition]:
     parser = None
-    for block in blocks:
-        if parser is None:
-            header = block.header
-            projection = scan.projection(
-                file, pa.schema((name, pa.null()) for name in header.names)
-            )
-            names = dict(zip(projection.selection.stored, projection.selection.names, strict=True))
-            by_index = {
-                header.names.index(name): cell_types[names[name]] for name in projection.roots
-            }
-            with reading(file.path):
+    with reading(file.path):
+        for block in blocks:
+            if parser is None:
+                names = block.header.names
+                projection = scan.projection(file, pa.schema((name, pa.null()) for name in names))
+                selection = projection.selection
+                alias = dict(zip(selection.stored, selection.names, strict=True))
+                by_index = {names.index(name): cell_types[alias[name]] for name in projection.roots}
                 parser = parser_for(block, by_index)
-        yield _BlockPartition(block, parser, projection, len(block.data))
+            yield _BlockPartition(block, parser, projection, len(block.data))
 
 
 class Csv(Format):
@@ -123,45 +121,29 @@ class CsvStream(Source):
         self._name = name
         self._options = options
         self._inference = TypeInference(options)
-        self._header: Header | None = None
-        self._unread: Iterator[Block] = iter(())
-        self._peeked: list[Block] = []
-        self._used = False
+        self._cut: tuple[Header, ReadAhead[Block]] | None = None
 
     def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        header, blocks, cell_types = self._settled(named)
         with reading(self._name):
-            header, cell_types = self._header_and_types(named)
-            stored = text_schema(header, next(self._peek(), None), cell_types)
+            stored = text_schema(header, next(blocks.peek(), None), cell_types)
         return model_schema(stored, named, self._name)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        with reading(self._name):
-            _, cell_types = self._header_and_types(request.columns)
-        self._used = True
+        _, blocks, cell_types = self._settled(request.columns)
         scan = Scan(request, HiveKeys())
-        return _partitions(self._drain(), cell_types, DataFile(self._name, 0, 0), scan)
+        return _partitions(blocks.drain(), cell_types, DataFile(self._name, 0, 0), scan)
 
-    def _header_and_types(self, named: Mapping[str, Use]) -> tuple[Header, dict[str, CellType]]:
-        if self._used:
-            raise already_read()
-        if self._header is None:
-            text = Text(self._raw, self._name, self._options)
-            self._header, self._unread = cut_into_blocks(text, named)
-        return self._header, self._inference.cell_types(self._peek(), named)
-
-    def _peek(self) -> Iterator[Block]:
-        for index in range(LABEL_SAMPLE_BYTES // BLOCK_BYTES):
-            if index == len(self._peeked):
-                if (block := next(self._unread, None)) is None:
-                    return
-                self._peeked.append(block)
-            yield self._peeked[index]
-
-    def _drain(self) -> Iterator[Block]:
+    def _settled(
+        self, named: Mapping[str, Use]
+    ) -> tuple[Header, ReadAhead[Block], dict[str, CellType]]:
         with reading(self._name):
-            while self._peeked:
-                yield self._peeked.pop(0)
-            yield from self._unread
+            if self._cut is None:
+                header, unread = cut_into_blocks(Text(self._raw, self._name, self._options), named)
+                self._cut = header, ReadAhead(unread)
+            header, blocks = self._cut
+            first = islice(blocks.peek(), LABEL_SAMPLE_BYTES // BLOCK_BYTES)
+            return header, blocks, self._inference.cell_types(first, named)
 
 
 @contextmanager
