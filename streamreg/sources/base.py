@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -67,16 +68,24 @@ class Position:
 
 
 @dataclass(frozen=True)
-class _Within(Position):
-    """Its `rows_before` counts from the start of a larger batch."""
+class Spliced(Position):
+    """The start of a batch that was cut or joined from others. Its `file` is the first one's."""
 
-    whole: Position
+    starts: Sequence[Position]
+    offsets: Sequence[int]
+    """The row at which each of those starts, which is negative if its first rows were cut off."""
 
     def row(self, index: int) -> int:
-        return self.whole.row(self.rows_before + index)
+        start, index = self._origin(index)
+        return start.row(index)
 
     def file_of(self, index: int) -> str | None:
-        return self.whole.file_of(self.rows_before + index)
+        start, index = self._origin(index)
+        return start.file_of(index)
+
+    def _origin(self, index: int) -> tuple[Position, int]:
+        part = bisect_right(self.offsets, index) - 1
+        return self.starts[part], index - self.offsets[part]
 
 
 class ArrowBatch(NamedTuple):
@@ -91,7 +100,7 @@ class ArrowBatch(NamedTuple):
 
     def slices(self, rows: int) -> Iterator[ArrowBatch]:
         for first in range(0, self.data.num_rows, rows):
-            start = _Within(self.start.file_of(first), first, self.start)
+            start = Spliced(self.start.file_of(first), 0, (self.start,), (-first,))
             yield ArrowBatch(self.data.slice(first, rows), start, self.strides)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import pyarrow as pa
 
 from streamreg.errors import UnknownNameError
 from streamreg.sources.arrays import decodable
-from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Spliced, Use
 from streamreg.sources.columns import Selection, first_typed, loose, model_schema, select_from
 from streamreg.sources.files.datafile import DataFile, Keys, reading
 from streamreg.sources.files.file_set import FileSet, Listing, require_unchanged
@@ -275,21 +274,6 @@ def share_of_bundle(file: DataFile) -> float:
     return max(file.size / _BUNDLE_BYTES, 1 / _BUNDLE_FILES)
 
 
-@dataclass(frozen=True)
-class _Joined(Position):
-    """Its `file` is the first of several, all of which have the same types."""
-
-    starts: Sequence[Position]
-    offsets: Sequence[int]
-
-    def row(self, index: int) -> int:
-        part = bisect_right(self.offsets, index) - 1
-        return self.starts[part].row(index - self.offsets[part])
-
-    def file_of(self, index: int) -> str | None:
-        return self.starts[bisect_right(self.offsets, index) - 1].file
-
-
 def _joined(batches: Iterable[ArrowBatch]) -> Iterator[ArrowBatch]:
     """The same rows, with neighbours of one schema in one batch up to the usual size."""
     run: list[ArrowBatch] = []
@@ -325,6 +309,6 @@ def _concatenated(run: list[ArrowBatch]) -> list[ArrowBatch]:
     parts, starts = [batch.data for batch in run], [batch.start for batch in run]
     offsets = list(accumulate((part.num_rows for part in parts[:-1]), initial=0))
     try:
-        return [ArrowBatch(pa.concat_batches(parts), _Joined(starts[0].file, 0, starts, offsets))]
+        return [ArrowBatch(pa.concat_batches(parts), Spliced(starts[0].file, 0, starts, offsets))]
     except pa.ArrowException:  # Such as dictionaries that hold a null.
         return run
