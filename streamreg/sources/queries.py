@@ -16,7 +16,9 @@ from streamreg.errors import DataError
 from streamreg.sources.arrays import from_polars, plain_batch, plain_schema
 from streamreg.sources.base import Partition, Request, Source, Use
 from streamreg.sources.columns import Selection, model_schema, select_from
-from streamreg.sources.files.file_set import FileSet
+from streamreg.sources.files.datafile import DataFile, Store, reading, stamp_of
+from streamreg.sources.files.file_set import FileSet, Listing, common_folder
+from streamreg.sources.files.hive import hive_keys
 from streamreg.sources.frames import is_a
 from streamreg.sources.sizes import batch_rows
 from streamreg.sources.streams import held_partitions, reading_from
@@ -114,9 +116,20 @@ class DatasetQuery(_Query):
     keeps_order = True
 
     def file_set(self) -> FileSet | None:
-        from streamreg.sources.files.datasets import files_of_dataset
-
-        return files_of_dataset(self._query)
+        """Its files, if it has any, so that a state counts each of them once."""
+        parts = list(_parts(self._query))
+        on_disk = [part for part in parts if getattr(part, "filesystem", None) and part.files]
+        if not on_disk:
+            return None
+        try:
+            for each in (self._query, *parts):
+                each.get_fragments()
+        except ValueError:
+            raise _uncountable("has a filter. Give the condition to the state as where=") from None
+        if any(part.count_rows() for part in parts if part not in on_disk):
+            raise _uncountable("also has rows in memory. Add those on their own")
+        with reading(f"the {self.label}"):
+            return _DatasetFiles(self._query.schema, on_disk)
 
     def paths(self) -> list[str]:
         is_local = is_a(getattr(self._query, "filesystem", None), "pyarrow.fs", "LocalFileSystem")
@@ -148,3 +161,59 @@ class DatasetQuery(_Query):
             options = copy.copy(options)
             options.pre_buffer = False
         return options
+
+
+def _uncountable(cause: str) -> DataError:
+    return DataError(
+        f"A state counts whole files, and this Arrow dataset {cause}, or pass dataset.scanner(), "
+        "whose rows count every time."
+    )
+
+
+def _parts(dataset: Any) -> Iterator[Any]:
+    if is_a(dataset, "pyarrow.dataset", "UnionDataset"):
+        for child in dataset.children:
+            yield from _parts(child)
+    else:
+        yield dataset
+
+
+class _DatasetFiles(FileSet):
+    def __init__(self, schema: Any, parts: list[Any]) -> None:
+        self._schema = schema
+        self._parts = [(part, _files(part.filesystem, part.files)) for part in parts]
+        files = dict.fromkeys(file for _, own in self._parts for file in own.values())
+        folders = frozenset(common_folder(own.values()) for _, own in self._parts)
+        super().__init__(files, Listing(folders))
+
+    def only(self, files: Iterable[DataFile]) -> Source:
+        import pyarrow.dataset as ds
+
+        wanted, subsets = set(files), []
+        for part, own in self._parts:
+            fragments = [each for each in part.get_fragments() if own[each.path] in wanted]
+            subsets.append(
+                ds.FileSystemDataset(fragments, self._schema, part.format, part.filesystem)
+            )
+        return DatasetQuery(ds.UnionDataset(self._schema, subsets) if subsets[1:] else subsets[0])
+
+    def has_lost(self, path: str) -> bool:
+        return True  # The files that a Delta table has replaced stay on disk.
+
+
+def _files(filesystem: Any, paths: list[str]) -> dict[str, DataFile]:
+    """By the path that the dataset knows it by."""
+    base = ""
+    while filesystem.type_name == "subtree":
+        base, filesystem = filesystem.base_path + base, filesystem.base_fs
+    scheme = filesystem.type_name if filesystem.type_name.isalnum() else "dataset"
+    store, files = Store(filesystem, f"{scheme.replace('gcs', 'gs')}://"), {}
+    for path, info in zip(paths, filesystem.get_file_info([base + p for p in paths]), strict=True):
+        keys = hive_keys((base + path).split("/")[:-1])
+        if not info.is_file:
+            raise FileNotFoundError(f"{base + path} no longer exists.")
+        if scheme == "local":
+            files[path] = DataFile(os.path.realpath(info.path), info.size, info.mtime_ns, keys)
+        else:
+            files[path] = DataFile(store.prefix + base + path, *stamp_of(info), keys, store)
+    return files
