@@ -11,5 +11,4 @@ from streamreg.sources.base import (
     Use,
 )
 from streamreg.sources.files.datafile import DataFile
-from streamreg.sources.opening import open_source
-from streamreg.sources.text.entry import csv
+from streamreg.sources.opening import csv, open_source

@@ -1,18 +1,27 @@
-"""From whatever a user passes as data to its source."""
+"""From whatever a user passes as data, or to `sr.csv`, to its source."""
 
 from __future__ import annotations
 
+import inspect
 import io
-from collections.abc import Iterable, Sequence
-from typing import Any
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Number
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from streamreg.errors import DataError
-from streamreg.sources.base import Source
+from streamreg.sources.base import Partition, Request, Source, Use
+from streamreg.sources.columns import model_schema
 from streamreg.sources.dask_frames import DaskSource
+from streamreg.sources.files.datafile import reading
+from streamreg.sources.files.file_set import FileSet
+from streamreg.sources.files.paths import PathName, open_files
 from streamreg.sources.frames import is_a, open_frame
-from streamreg.sources.functions import FunctionSource
 from streamreg.sources.queries import DatasetQuery, DuckDBQuery, PolarsQuery
 from streamreg.sources.streams import (
     ListSource,
@@ -22,8 +31,7 @@ from streamreg.sources.streams import (
     is_cursor,
     reading_from,
 )
-from streamreg.sources.text.entry import csv, is_path, open_paths
-from streamreg.sources.text.options import Options
+from streamreg.sources.text.options import Options, invalid
 
 _LAZY_TABLES = (
     ("polars", "LazyFrame", PolarsQuery),
@@ -39,10 +47,10 @@ def open_source(data: Any) -> Source:
         return frame
     if isinstance(data, Source):
         return data
-    if is_path(data):
+    if _is_path(data):
         data = [data]
-    if isinstance(data, Sequence) and data and all(map(is_path, data)):
-        return open_paths(data, Options(), text_only=False)
+    if isinstance(data, Sequence) and data and all(map(_is_path, data)):
+        return _open_paths(data, Options(), text_only=False)
     if isinstance(data, io.IOBase):
         return csv(data)  # type: ignore[arg-type]
     for module, name, source in _LAZY_TABLES:
@@ -67,9 +75,199 @@ def open_source(data: Any) -> Source:
     if isinstance(data, Iterable) and not isinstance(data, bytes | bytearray):
         return ListSource(data) if isinstance(data, Sequence) else StreamSource(data)
     if callable(data):
-        return FunctionSource(data, open_source)
+        return FunctionSource(data)
     raise DataError(
         f"Cannot read data from a {type(data).__name__}. Pass a path, an Arrow table, "
         "a data frame, a dict of arrays, a tuple (X, y), an iterable of batches, a database "
         "cursor, or a function that returns one of those."
     )
+
+
+def csv(
+    path: PathName | Iterable[PathName] | BinaryIO,
+    *,
+    names: Iterable[str] | None = None,
+    footer: int = 0,
+    separator: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: str | None = None,
+    timezone: str | None = None,
+    na: str | float | Iterable[str | float] | None = None,
+    usual_na: bool = True,
+    text: str | Iterable[str] | None = None,
+    quote: str | None = None,
+    encoding: str | None = None,
+) -> Source:
+    """CSV data, with options for what the files do not show themselves.
+
+    `path` is a file, folder, glob or URI, a list of them, "-" for standard input, or a file opened
+    in binary mode.
+
+    names: the columns of a file with no header.
+    footer: how many lines at the end of each file are not data.
+    separator: the character between cells. Comma, semicolon, tab, bar and space need not be given.
+    decimal, thousands: the marks in numbers, which settle a cell such as `1,234`.
+    date_format: a `strptime` format such as "%d/%m/%Y", which settles `03/04/2024`.
+    timezone: the zone of times that are written with offsets, such as "Europe/Paris".
+    na: further spellings of a missing value. Numbers match by value.
+    usual_na: False to keep `NA`, `null` and the like as text.
+    text: columns to read as text whatever they hold.
+    quote: the quote character, `"` by default; empty for none.
+    encoding: a Python codec, UTF-8 by default.
+    """
+    options = Options(
+        names=_names(names),
+        footer=0 if footer is None else footer,
+        separator="\t" if str(separator) in ("\\t", "tab") else separator,
+        decimal=decimal,
+        thousands=thousands,
+        date_format=date_format,
+        timezone=timezone,
+        na=_texts("na", na),
+        usual_na=usual_na,
+        text=_texts("text", text),
+        quote='"' if quote is None else quote,
+        encoding="utf-8" if encoding is None else encoding,
+    )
+    if isinstance(path, io.TextIOBase):
+        raise DataError("A file of CSV must be opened in binary mode: open(path, 'rb').")
+    if isinstance(path, io.IOBase):
+        if path.closed:
+            raise DataError("The file that was given to sr.csv is closed.")
+        return _open_stream(path, str(getattr(path, "name", "the stream")), options)
+    paths = list(path) if isinstance(path, Iterable) and not _is_path(path) else [path]
+    if not all(map(_is_path, paths)):
+        raise DataError(
+            f"The path of sr.csv must be paths or a binary file, not a {type(path).__name__}."
+        )
+    return _open_paths(paths, options, text_only=True)
+
+
+def _open_paths(paths: Sequence[Any], options: Options, text_only: bool) -> Source:
+    names = list(dict.fromkeys(map(os.fspath, paths)))
+    pipes = [name for name in names if name == "-" or _is_pipe(name)]
+    if not pipes:
+        return open_files(names, options, text_only)
+    if len(names) > 1:
+        raise DataError(
+            f"{pipes[0]!r} is a stream, which cannot be read together with other files."
+        )
+    if names == ["-"]:
+        return _open_stream(sys.stdin.buffer, "standard input", options)
+    with reading(names[0]):
+        return _open_stream(io.FileIO(names[0]), names[0], options)
+
+
+def _is_pipe(name: str) -> bool:
+    return os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
+
+
+def _open_stream(raw: Any, name: str, options: Options) -> Source:
+    # It imports pyarrow.compute and pyarrow.csv, which other data should not wait for.
+    from streamreg.sources.text.readers import CsvStream
+
+    return CsvStream(raw, name, options)
+
+
+def _texts(name: str, values: Any) -> tuple[str, ...]:
+    if values is None:
+        return ()
+    is_many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    many = list(values) if is_many and getattr(values, "shape", None) != () else [values]
+    if not all(isinstance(value, str | Number) for value in many):
+        raise invalid(name, values, "a list of strings")
+    # The command line gives bytes that are not UTF-8 as surrogates, which Arrow cannot take.
+    return tuple(str(value).strip().encode(errors="backslashreplace").decode() for value in many)
+
+
+def _names(names: object) -> tuple[str, ...]:
+    # A set has no order, and one string may or may not be meant as several names.
+    if isinstance(names, str | Number | set | frozenset) or (
+        not (texts := _texts("names", names)) and names is not None
+    ):
+        raise invalid("names", names, "a list with a name for each column")
+    return texts
+
+
+def _is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+class FunctionSource(Source):
+    """It is called once for each pass. What is opened to learn the schema also serves the next."""
+
+    keeps_order = False
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        try:
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(function).bind()
+        except TypeError as error:
+            raise DataError(f"A function given as data must need no arguments: {error}.") from None
+        self._function = function
+        self._opened: _Result | None = None
+        self._last_stream: Any = None
+        self._paths: list[str] = []
+        self._streamed = pa.schema([])
+        """The columns of an earlier stream, which spare opening one only to ask for them."""
+
+    def current(self) -> Source:
+        return self._result().source
+
+    def file_set(self) -> FileSet | None:
+        return self.current().file_set()
+
+    def paths(self) -> list[str]:
+        """Those of the latest call, since another might run a query that nothing reads."""
+        return self._paths
+
+    def own_executor(self) -> Any:
+        return self.current().own_executor()
+
+    def schema(self, named: Mapping[str, Use]) -> pa.Schema:
+        typed = {field.name for field in self._streamed if field.type != pa.null()}
+        if named and typed.issuperset(named):
+            return model_schema(self._streamed, named)
+        result = self._result()
+        try:
+            schema = result.source.schema(named)
+        except BaseException:
+            self._opened = None
+            result.close()
+            raise
+        if isinstance(result.source, StreamSource):
+            self._streamed = schema
+        return schema
+
+    def partitions(self, request: Request) -> Iterator[Partition]:
+        result, self._opened = self._result(), None
+        try:
+            yield from result.source.partitions(request)
+        finally:
+            result.close()
+
+    def _result(self) -> _Result:
+        if self._opened is None:
+            data = self._function()
+            if data is None or (callable(data) and not hasattr(data, "__iter__")):
+                raise DataError(f"The function given as data must return data, not {data!r}.")
+            if data is self._last_stream:
+                raise DataError(
+                    "The function given as data returned a stream that has been read already. "
+                    "It must make a new one each time."
+                )
+            source = open_source(data)
+            # A cursor stays its caller's, who may execute the next query on it.
+            self._last_stream = None if source.repeatable or is_cursor(data) else data
+            self._opened, self._paths = _Result(source, self._last_stream), source.paths()
+        return self._opened
+
+
+class _Result:
+    """What one call returned. If no pass reads it, it is closed when it is dropped."""
+
+    def __init__(self, source: Source, stream: Any) -> None:
+        self.source = source
+        self.close = weakref.finalize(self, getattr(stream, "close", lambda: None))
+        self.close.atexit = False
