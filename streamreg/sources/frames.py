@@ -13,8 +13,13 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.sources.arrays import from_polars
-from streamreg.sources.matrices import MatrixSource
-from streamreg.sources.memory import ArrowSource, ColumnsSource, MemorySource, PolarsSource
+from streamreg.sources.memory import (
+    ArrowSource,
+    ColumnsSource,
+    MatrixSource,
+    MemorySource,
+    PolarsSource,
+)
 from streamreg.sources.pandas_internals import column_values, values_of
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg.sources.arrays import (
     field_of,
+    from_numpy,
     from_polars,
     is_mapped,
     plain_batch,
@@ -26,6 +29,7 @@ Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 """Gives the rows from a start to a stop."""
 
 _FEW_COLUMNS = 32
+_TRANSPOSE_BYTES = 256 << 10
 
 
 class HeldBatches(Partition):
@@ -58,32 +62,23 @@ def _unpack(packed: list[tuple[pa.Buffer, Position]]) -> HeldBatches:
     )
 
 
-class StridedCutter(NamedTuple):
-    """A cutter, with the `ArrowBatch.strides` of what it gives."""
-
-    cut: Cutter
-    strides: Sequence[int] | None = None
-
-
 class _Slice(Partition):
     """Rows of a source in memory. Only threads can read `in_place`, since strides do not pickle."""
 
-    def __init__(
-        self, reader: StridedCutter, starts: range, in_place: StridedCutter | None = None
-    ) -> None:
-        self._reader, self._starts, self._in_place = reader, starts, in_place
+    def __init__(self, starts: range, cut: Cutter, strides: Sequence[int] | None = None) -> None:
+        self._starts, self._cut, self._strides = starts, cut, strides
         self.size = starts.stop - starts.start
+        self.in_place: _Slice | None = None
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
-        cut, strides = self._reader
         for start in self._starts:
-            for data in cut(start, min(start + self._starts.step, self._starts.stop)):
+            for data in self._cut(start, min(start + self._starts.step, self._starts.stop)):
                 if data.num_rows:
-                    yield ArrowBatch(data, Position(None, start), strides)
+                    yield ArrowBatch(data, Position(None, start), self._strides)
                     start += data.num_rows
 
     def shares(self) -> Iterable[Partition]:
-        return [self if self._in_place is None else _Slice(self._in_place, self._starts)]
+        return [self.in_place or self]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HeldBatches(list(self.batches())).__reduce__()
@@ -112,22 +107,23 @@ class MemorySource(Source):
         def cut_and_select(start: int, stop: int) -> Iterable[pa.RecordBatch]:
             return map(selection.apply, cut_roots(start, stop))
 
-        reader = StridedCutter(cut_roots if as_stored else cut_and_select)
         strided = self.strided(roots) if request.takes_strides and as_stored else None
         # Rows that need no decoding go so fast that Python's cost for each batch would show.
         width = len(selection.names)
         step = batch_rows(width) * (4 if width <= _FEW_COLUMNS else 1)
         for start in range(0, self.size, PARTITION_ROWS):
             starts = range(start, min(start + PARTITION_ROWS, self.size), step)
-            yield _Slice(reader, starts, strided)
+            rows = _Slice(starts, cut_roots if as_stored else cut_and_select)
+            rows.in_place = _Slice(starts, *strided) if strided else None
+            yield rows
 
     def detached(self, request: Callable[[], Request]) -> Source:
         from streamreg.sources.streams import ListSource
 
         return ListSource([self]).detached(request)
 
-    def strided(self, columns: list[str]) -> StridedCutter | None:
-        """A reader that leaves the columns' values apart, if that saves a copy."""
+    def strided(self, columns: list[str]) -> tuple[Cutter, Sequence[int]] | None:
+        """A reader that leaves the columns' values apart, and its strides, if that saves a copy."""
         return None
 
     def is_mapped(self, request: Request) -> bool:
@@ -209,3 +205,64 @@ class ColumnsSource(MemorySource):
             return [record_batch(arrays, columns, stop - start)]
 
         return cut
+
+
+class MatrixSource(ColumnsSource):
+    """`(X, y)` as the columns x0, x1, ... and y. X usually lies by rows, unlike kernels' input."""
+
+    def __init__(self, matrix: NDArray[Any], response: Any) -> None:
+        rows, width = matrix.shape
+        names = [*(f"x{index}" for index in range(width)), "y"]
+        super().__init__(names, self._column, rows, len(names))
+        self._matrix = matrix
+        self._response = response
+        self._by_rows = type(matrix) is np.ndarray and matrix.flags.c_contiguous
+
+    def _column(self, index: int) -> Any:
+        return self._matrix[:, index] if index < self._matrix.shape[1] else self._response
+
+    def cutter(self, columns: list[str]) -> Cutter:
+        matrix, most = self._matrix, 2 * len(columns) >= len(self.names)
+        if not (self._by_rows and matrix.dtype.kind in "iuf" and most):
+            return super().cutter(columns)
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            rows = stop - start
+            stacked = from_numpy(_transposed(matrix[start:stop]).ravel())
+            arrays = [
+                to_arrow(self._response[start:stop], name)
+                if name == "y"
+                else stacked.slice(int(name[1:]) * rows, rows)
+                for name in columns
+            ]
+            return [record_batch(arrays, columns, rows)]
+
+        return cut
+
+    def strided(self, columns: list[str]) -> tuple[Cutter, Sequence[int]] | None:
+        matrix, width = self._matrix, self._matrix.shape[1]
+        response = self._response
+        if not self._by_rows or not matrix.dtype == getattr(response, "dtype", None) == np.float64:
+            return None
+        schema, flat = pa.schema((name, pa.float64()) for name in columns), matrix.ravel()
+
+        def cut(start: int, stop: int) -> Iterable[pa.RecordBatch]:
+            arrays = [
+                to_arrow(response[start:stop], name)
+                if name == "y"
+                else from_numpy(flat[start * width + int(name[1:]) :]).slice(0, stop - start)
+                for name in columns
+            ]
+            return [pa.RecordBatch.from_arrays(arrays, schema=schema)]
+
+        return cut, [1 if name == "y" else width for name in columns]
+
+
+def _transposed(matrix: NDArray[Any]) -> NDArray[Any]:
+    """A copy made in tiles that fit the cache, so memory is read once and not once a column."""
+    rows, width = matrix.shape
+    step = max(_TRANSPOSE_BYTES // max(width * matrix.itemsize, 1), 64)
+    result = np.empty((width, rows), matrix.dtype)
+    for start in range(0, rows, step):
+        result[:, start : start + step] = matrix[start : start + step].T
+    return result
