@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -62,19 +63,23 @@ def _unpack(packed: list[tuple[pa.Buffer, Position]]) -> HeldBatches:
     )
 
 
+@dataclass
 class _Slice(Partition):
     """Rows of a source in memory. Only threads can read `in_place`, since strides do not pickle."""
 
-    def __init__(self, starts: range, cut: Cutter, strides: Sequence[int] | None = None) -> None:
-        self._starts, self._cut, self._strides = starts, cut, strides
-        self.size = starts.stop - starts.start
-        self.in_place: _Slice | None = None
+    starts: range
+    cut: Cutter
+    strides: Sequence[int] | None = None
+    in_place: _Slice | None = None
+
+    def __post_init__(self) -> None:
+        self.size = self.starts.stop - self.starts.start
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
-        for start in self._starts:
-            for data in self._cut(start, min(start + self._starts.step, self._starts.stop)):
+        for start in self.starts:
+            for data in self.cut(start, min(start + self.starts.step, self.starts.stop)):
                 if data.num_rows:
-                    yield ArrowBatch(data, Position(None, start), self._strides)
+                    yield ArrowBatch(data, Position(None, start), self.strides)
                     start += data.num_rows
 
     def shares(self) -> Iterable[Partition]:
@@ -113,9 +118,8 @@ class MemorySource(Source):
         step = batch_rows(width) * (4 if width <= _FEW_COLUMNS else 1)
         for start in range(0, self.size, PARTITION_ROWS):
             starts = range(start, min(start + PARTITION_ROWS, self.size), step)
-            rows = _Slice(starts, cut_roots if as_stored else cut_and_select)
-            rows.in_place = _Slice(starts, *strided) if strided else None
-            yield rows
+            in_place = _Slice(starts, *strided) if strided else None
+            yield _Slice(starts, cut_roots if as_stored else cut_and_select, in_place=in_place)
 
     def detached(self, request: Callable[[], Request]) -> Source:
         from streamreg.sources.streams import ListSource

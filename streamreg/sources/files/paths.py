@@ -112,7 +112,9 @@ def _format_of(file_type: FileType, options: Options) -> Format:
         from streamreg.sources.formats.json_lines import JsonLines
 
         return JsonLines()
-    return {FileType.PARQUET: Parquet, FileType.IPC: Ipc, FileType.ORC: Orc}[file_type]()
+    if file_type is FileType.PARQUET:
+        return Parquet()
+    return Orc() if file_type is FileType.ORC else Ipc()
 
 
 def _data_files(finder: Finder, path: str, text_only: bool) -> list[tuple[FoundFile, FileType]]:
