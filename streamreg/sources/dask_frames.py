@@ -5,9 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,32 +18,26 @@ from streamreg.sources.columns import model_schema, select_from
 from streamreg.sources.frames import from_pandas
 
 
-@dataclass(frozen=True)
-class FrameReader:
-    """Turns one computed partition into batches. It holds no task graph, so it is cheap to send."""
-
-    columns: Mapping[str, Use]
-    label: str
-
-    def __call__(self, frame: Any) -> Iterator[ArrowBatch]:
-        for partition in from_pandas(frame).partitions(Request(self.columns)):
-            for batch in partition.batches():
-                yield ArrowBatch(batch.data, Position(self.label, batch.start.rows_before))
+def _batches_of(columns: Mapping[str, Use], label: str, frame: Any) -> Iterator[ArrowBatch]:
+    for partition in from_pandas(frame).partitions(Request(columns)):
+        for batch in partition.batches():
+            yield ArrowBatch(batch.data, Position(label, batch.start.rows_before))
 
 
 class DaskPartition(Partition):
     size = 1
 
-    def __init__(self, graph: _Graph, number: int, batches_of: FrameReader) -> None:
+    def __init__(self, graph: _Graph, number: int, columns: Mapping[str, Use]) -> None:
         self._graph, self._number = graph, number
-        self.batches_of = batches_of
+        self.batches_of = partial(_batches_of, columns, f"Dask partition {number}")
+        """Turns the computed frame into batches. It holds no task graph, so it is cheap to send."""
 
     @cached_property
     def delayed(self) -> Any:
         """The task that gives the pandas frame with no cluster."""
         return self._graph.task(self._number)
 
-    def on_cluster(self, client: Any) -> tuple[FrameReader, Any]:
+    def on_cluster(self, client: Any) -> tuple[Callable[[Any], Iterator[ArrowBatch]], Any]:
         """Partitions must be submitted in order."""
         return self.batches_of, self._graph.submit(self._number, client)
 
@@ -77,8 +70,7 @@ class DaskSource(Source):
         tasks = chosen.to_delayed()
         graph = _Graph(tasks)
         for number in range(len(tasks)):
-            reader = FrameReader(request.columns, f"Dask partition {number}")
-            yield DaskPartition(graph, number, reader)
+            yield DaskPartition(graph, number, request.columns)
 
     @cached_property
     def _stored(self) -> pa.Schema:

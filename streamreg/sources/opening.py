@@ -206,14 +206,30 @@ class FunctionSource(Source):
         except TypeError as error:
             raise DataError(f"A function given as data must need no arguments: {error}.") from None
         self._function = function
-        self._opened: _Result | None = None
+        self._opened: Source | None = None
         self._last_stream: Any = None
         self._paths: list[str] = []
         self._streamed = pa.schema([])
         """The columns of an earlier stream, which spare opening one only to ask for them."""
 
     def current(self) -> Source:
-        return self._result().source
+        if self._opened is None:
+            data = self._function()
+            if data is None or (callable(data) and not hasattr(data, "__iter__")):
+                raise DataError(f"The function given as data must return data, not {data!r}.")
+            if data is self._last_stream:
+                raise DataError(
+                    "The function given as data returned a stream that has been read already. "
+                    "It must make a new one each time."
+                )
+            source = open_source(data)
+            # A cursor stays its caller's, who may execute the next query on it.
+            self._last_stream = None if source.repeatable or is_cursor(data) else data
+            # If no pass reads the stream, it is closed when this source is dropped.
+            self._close = weakref.finalize(self, getattr(self._last_stream, "close", lambda: None))
+            self._close.atexit = False
+            self._opened, self._paths = source, source.paths()
+        return self._opened
 
     def file_set(self) -> FileSet | None:
         return self.current().file_set()
@@ -229,45 +245,21 @@ class FunctionSource(Source):
         typed = {field.name for field in self._streamed if field.type != pa.null()}
         if named and typed.issuperset(named):
             return model_schema(self._streamed, named)
-        result = self._result()
+        source = self.current()
         try:
-            schema = result.source.schema(named)
+            schema = source.schema(named)
         except BaseException:
             self._opened = None
-            result.close()
+            self._close()
             raise
-        if isinstance(result.source, StreamSource):
+        if isinstance(source, StreamSource):
             self._streamed = schema
         return schema
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        result, self._opened = self._result(), None
+        source = self.current()
+        close, self._opened = self._close, None
         try:
-            yield from result.source.partitions(request)
+            yield from source.partitions(request)
         finally:
-            result.close()
-
-    def _result(self) -> _Result:
-        if self._opened is None:
-            data = self._function()
-            if data is None or (callable(data) and not hasattr(data, "__iter__")):
-                raise DataError(f"The function given as data must return data, not {data!r}.")
-            if data is self._last_stream:
-                raise DataError(
-                    "The function given as data returned a stream that has been read already. "
-                    "It must make a new one each time."
-                )
-            source = open_source(data)
-            # A cursor stays its caller's, who may execute the next query on it.
-            self._last_stream = None if source.repeatable or is_cursor(data) else data
-            self._opened, self._paths = _Result(source, self._last_stream), source.paths()
-        return self._opened
-
-
-class _Result:
-    """What one call returned. If no pass reads it, it is closed when it is dropped."""
-
-    def __init__(self, source: Source, stream: Any) -> None:
-        self.source = source
-        self.close = weakref.finalize(self, getattr(stream, "close", lambda: None))
-        self.close.atexit = False
+            close()
