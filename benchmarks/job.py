@@ -52,6 +52,9 @@ class Job:
         """Every column to read, with the response last."""
         return [*self.predictors, *self.categories, *self.effects, self.response]
 
+    def with_weights(self, weights: str | None) -> list[str]:
+        return [*self.columns, weights] if weights else self.columns
+
     @property
     def _terms(self) -> list[str]:
         return self.formula.partition(" ~ ")[2].partition(" | ")[0].split(" + ")

@@ -51,7 +51,9 @@ def measure(trial: Trial, timeout: float) -> Result | Failure:
     exchange, log = trial.job.scratch / "trial.pickle", trial.job.scratch / "log.txt"
     exchange.write_bytes(pickle.dumps(trial))
     program = "from benchmarks.measure import serve; serve()"
-    environment = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
+    # With kernels compiled for another CPU, the rivals' BLAS is held to that one too.
+    unset = () if "NUMBA_CPU_NAME" in os.environ else BLAS_OVERRIDES
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-c", program, exchange],

@@ -20,7 +20,9 @@ DISK_FLOOR = Entry(targets.FLOOR, by_hand.read_bytes)
 IMPORT_FLOOR = Entry(targets.FLOOR, ours.python).using(
     arguments=["-c", "import numba, pyarrow.parquet, scipy.special, scipy.linalg"]
 )
+FMA_LIMIT = Entry("FMA limit", by_hand.multiply_adds)
 
+FUSED = Entry("fused loop", by_hand.fused_loop)
 TUNED = Entry("tuned loop", by_hand.tuned_loop, variants=_each(mapped=BOTH, tile=[8192, 65536]))
 PLAIN = Entry("plain loop", by_hand.plain_loop)
 NUMPY_UPDATE = Entry("NumPy", by_hand.update)

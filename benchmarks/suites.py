@@ -28,6 +28,7 @@ FLAT = 1.15  # The allowance for noise in "flat" memory and "linear" time.
 
 DENSE, WIDE, TRIPS = Data(data_gen.DENSE), Data(data_gen.WIDE), Data(data_gen.TRIPS)
 MEDIUM = DENSE.but(rows=5_000_000, row_group_size=500_000)
+BY_30 = DENSE.but(predictors=30, rows=5_000_000, row_group_size=500_000, panels=(5_000,))
 SMALL = DENSE.but(rows=10_000)
 CSV = replace(DENSE.but(rows=10_000_000), suffix=".csv")
 FILES_1K = replace(DENSE.but(rows=100_000), files=1_000)
@@ -56,14 +57,52 @@ def beats(times: float, peers: Sequence[Entry], who: str = US) -> Target:
 
 
 def dense(name: str, data: Data) -> Case:
-    return Case(name, data, [us(), FLOOR, *PEERS], [beats(2, PEERS), memory(400)])
+    return Case(name, data, [us(), FLOOR, *PEERS], [beats(2.2, PEERS), memory(400)])
 
 
 def wide(name: str, data: Data) -> Case:
     # Polars and DuckDB stay out: they would need a query of 5,000 sums.
     libraries = [POLARS_DS, PLAIN]
-    targets = [beats(3, libraries), beats(1.5, [TUNED]), memory(600)]
-    return Case(name, data, [us(), FLOOR, TUNED, *libraries], targets)
+    near_limit = time_within(1.15, FLOOR.name, plus=rivals.FMA_LIMIT.name)
+    targets = [beats(3, libraries), either(beats(1.5, [TUNED]), near_limit), memory(600)]
+    return Case(name, data, [us(), FLOOR, rivals.FMA_LIMIT, TUNED, *libraries], targets)
+
+
+def narrow(count: int) -> list[Case]:
+    data = DENSE.but(predictors=count, rows=12_000_000, weighted=True)
+    gapped, formula = data.but(gaps=0.02), data.spec.formula
+    targets = [beats(1, [POLARS]), time_within(1.2, FLOOR.name)]
+
+    def from_file(name: str, data: Data, **options: str) -> Case:
+        floor = FLOOR.using(weights=options.get("weights"))
+        entries = [us(**options), floor, POLARS.using(**options)]  # type: ignore[arg-type]
+        return Case(f"narrow-{count}-{name}", data, entries, targets, formula)
+
+    def from_memory(name: str, data: Data) -> Case:
+        entries = [us(form="arrow", threads=1), rivals.FUSED]
+        limit = time_within(1.5, rivals.FUSED.name)
+        return Case(f"narrow-{count}-{name}-in-memory", data, entries, [limit], formula)
+
+    return [
+        from_file("plain", data),
+        from_file("nulls", gapped),
+        from_file("weights", data, weights="w"),
+        from_file("where", data, where="x0 > -1"),
+        from_memory("plain", data),
+        from_memory("nulls", gapped),
+    ]
+
+
+def two_effects(name: str, data: Data) -> Case:
+    entries = [entry.using(cluster="driver") for entry in (us(), *PANEL_PEERS)]
+    targets = [beats(10, PANEL_PEERS), memory(700)]
+    return Case(name, data, entries, targets, f"{TRIPS.formula} | driver + day", tolerance=1e-5)
+
+
+def by_group(name: str, data: Data, by: str, formula: str) -> Case:
+    entries = [us("", ours.ols_by, by=by), rivals.POLARS_DS_BY.using(by=by)]
+    targets = [beats(3, [POLARS_DS]), memory_within(0.25, POLARS_DS.name)]
+    return Case(name, data, entries, targets, formula)
 
 
 def flat_memory(name: str, data: Data, mb: int, copied: bool = False) -> Case:
@@ -184,9 +223,10 @@ SUITES: dict[str, list[Case]] = {
             "trips",
             TRIPS,
             [us(), FLOOR, *PEERS],
-            [either(beats(2, PEERS), time_within(1.2, FLOOR.name)), memory(400)],
+            [beats(1, PEERS), time_within(1.2, FLOOR.name), memory(400)],
         ),
     ],
+    "narrow": [case for count in (1, 3, 6) for case in narrow(count)],
     "memory": [
         flat_memory("dense-memory", DENSE, 400),
         flat_memory("wide-memory", WIDE, 600, copied=True),
@@ -228,7 +268,7 @@ SUITES: dict[str, list[Case]] = {
                 (us("residuals", ours.stream_residuals), 1.5),
                 (us("HC1", ours.with_vcov, vcov="HC1"), 1.5),
                 (us("HC3", ours.with_vcov, vcov="HC3"), 2),
-                (us("diagnose", ours.diagnose), 4),
+                (us("diagnose", ours.diagnose), 3),
             ],
             400,
         ),
@@ -246,7 +286,7 @@ SUITES: dict[str, list[Case]] = {
             "workers",
             DENSE,
             [us(threads=2), us("1 thread", threads=1), us("on Dask", ours.on_dask, workers=2)],
-            [faster(1.8, f"{US} 1 thread"), time_within(1.3, US, f"{US} on Dask")],
+            [faster(1.85, f"{US} 1 thread"), time_within(1.3, US, f"{US} on Dask")],
         ),
         linear_in_files("many-files", ours.ols),
         linear_in_files("many-files-on-dask", ours.on_dask, workers=2),
@@ -262,14 +302,8 @@ SUITES: dict[str, list[Case]] = {
         *map(in_memory, ["arrow", "polars", "numpy"]),
     ],
     "panels": [
-        Case(
-            "driver-day",
-            TRIPS,
-            [entry.using(cluster="driver") for entry in (us(), *PANEL_PEERS)],
-            [beats(3, PANEL_PEERS[:1]), beats(10, PANEL_PEERS[1:]), memory(700)],
-            TRIPS.formula + " | driver + day",
-            tolerance=1e-5,
-        ),
+        two_effects("driver-day", TRIPS),
+        two_effects("scattered-ids", TRIPS.but(scattered=True)),
         Case(
             "worker-firm",
             Data(data_gen.WORKER_FIRM),
@@ -277,16 +311,10 @@ SUITES: dict[str, list[Case]] = {
             [beats(1, PANEL_PEERS)],
             tolerance=1e-5,
         ),
-        Case(
-            "by-driver",
-            TRIPS,
-            [us("", ours.ols_by, by="driver"), rivals.POLARS_DS_BY.using(by="driver")],
-            [beats(3, [POLARS_DS]), memory_within(0.25, POLARS_DS.name)],
-        ),
+        by_group("by-driver", TRIPS, "driver", TRIPS.formula),
+        by_group("by-30", BY_30, "id0", BY_30.but(panels=()).spec.formula),
     ],
     "shapes": [
-        predictors(1, 20_000_000),
-        predictors(3, 12_000_000),
         predictors(30, 2_000_000),
         predictors(300, 200_000),
         predictors(2_000, 50_000),

@@ -37,9 +37,10 @@ def faster(times: float, *rivals: str, who: str = US) -> Target:
     return judge
 
 
-def time_within(times: float, base: str, who: str = US) -> Target:
-    claim = f"{who}: at most {times:g}x the time of {base}"
-    return _at_most(times, "x", claim, lambda r: r[who].seconds / r[base].seconds)
+def time_within(times: float, base: str, who: str = US, plus: str | None = None) -> Target:
+    bases = [base, plus] if plus else [base]
+    claim = f"{who}: at most {times:g}x the time of {' plus '.join(bases)}"
+    return _at_most(times, "x", claim, lambda r: r[who].seconds / sum(r[b].seconds for b in bases))
 
 
 def memory_within(times: float, base: str, who: str = US) -> Target:

@@ -47,6 +47,8 @@ class Linear(Spec):
     """The number of levels of each string column."""
     panels: tuple[int, ...] = ()
     """The number of levels of each id column. Its effects move both `y` and `x0`."""
+    weighted: bool = False
+    """Whether there is a last column `w`, between 0.5 and 2, that has no part in the model."""
     sorted: bool = False
     """Whether `x0` rises steadily from the first row to the last."""
     dtype: str = "float64"
@@ -98,7 +100,8 @@ class Linear(Spec):
                 x = self._stored(z[j])
                 y += slope * x.astype(np.float64, copy=False)
                 columns[name] = pa.array(x, mask=gap_column == j if self.gaps else None)
-            yield pa.table({"y": y} | columns | labels)
+            weights = {"w": rng.uniform(0.5, 2, size)} if self.weighted else {}
+            yield pa.table({"y": y} | columns | labels | weights)
             start, last_shock = start + size, shocks[-1]
 
     def _standard_predictors(self, rng: np.random.Generator, start: int, size: int) -> Floats:

@@ -11,6 +11,7 @@ from data_gen.spec import BLOCK_ROWS, Spec, level_names, split
 PAYMENTS = ["app", "card", "cash", "dispute", "voucher"]
 ZONES = level_names("Z", 260)
 NULL_SHARE = 0.02
+_SCATTER = 0x2545_F491_4F6C_DD1D  # odd, so no two ids collide
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,8 @@ class Trips(Spec):
     codec: str = "zstd"
     drivers: int = 100_000
     days: int = 1_000
+    scattered: bool = False
+    """Whether the ids of drivers and days are spread over 62 bits, as hashed ids are."""
 
     @property
     def formula(self) -> str:
@@ -52,6 +55,8 @@ class Trips(Spec):
             codes = {name: rng.integers(count, size=size) for name, count in counts.items()}
             for name, effect in effects.items():
                 fare += effect[codes[name]] - effect.mean()
+            for name in ("driver", "day") if self.scattered else ():
+                codes[name] = codes[name] * _SCATTER % 2**62
             yield pa.table(
                 {
                     "fare": np.round(fare, 2),

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import combinations_with_replacement
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmarks.contenders.shared import Floats, load_batches, solve
+from benchmarks.contenders.shared import Floats, load, load_batches, solve
 from benchmarks.job import CORES, Answer, Job, Timed
 from benchmarks.measure import read_through
 
@@ -26,12 +27,60 @@ def read_bytes(job: Job) -> Timed:
     yield work
 
 
-def decode_parquet(job: Job, mapped: bool) -> Timed:
+def decode_parquet(job: Job, mapped: bool, weights: str | None = None) -> Timed:
     def work() -> Answer:
-        _map_row_groups(job, mapped, lambda batches: sum(map(len, batches)))
+        _map_row_groups(job, mapped, lambda batches: sum(map(len, batches)), weights)
         return {}
 
     yield work
+
+
+def multiply_adds(job: Job) -> Timed:
+    """As many fused multiply-adds as the sums of products need, in registers, on every core."""
+    import numba
+    import pyarrow.parquet as pq
+
+    from streamreg.kernels.intrinsics import LANES, load_block, multiply_add, store_block
+
+    lanes, width = 12 * LANES, 1 + len(job.columns)
+    count = sum(pq.read_metadata(path).num_rows for path in job.files) * width * (width + 1) // 2
+
+    @numba.njit(nogil=True)
+    def spin(start: Floats) -> Any:
+        sums = load_block(start, 0, 0, 1, lanes)
+        for _ in range(count // lanes // CORES):
+            sums = multiply_add(sums, 0.5, 1.0)
+        store_block(start, 0, 0, 1, sums)
+
+    def work() -> Answer:
+        with ThreadPoolExecutor(CORES) as pool:
+            list(pool.map(spin, np.random.default_rng(0).random((CORES, 1, lanes))))
+        return {}
+
+    yield work
+
+
+def fused_loop(job: Job) -> Timed:
+    """On one thread, from arrays with NaN for null: a loop that masks and sums in registers."""
+    import numba
+
+    arrays = [column.to_numpy() for column in load(job, "arrow").columns]
+    names = ["1.0", *job.columns]
+    pairs = list(combinations_with_replacement(range(len(names)), 2))
+    complete = " and ".join(f"{name} == {name}" for name in job.nullable) or "True"
+    lines = [
+        "def loop(arrays, gram):",
+        *(f"    s{i}_{j} = 0.0" for i, j in pairs),
+        "    for r in range(len(arrays[0])):",
+        *(f"        {name} = arrays[{j}][r]" for j, name in enumerate(job.columns)),
+        f"        if {complete}:",
+        *(f"            s{i}_{j} += {names[i]} * {names[j]}" for i, j in pairs),
+        *(f"    gram[{i}, {j}] = gram[{j}, {i}] = s{i}_{j}" for i, j in pairs),
+        "    return gram",
+    ]
+    exec("\n".join(lines), scope := {})
+    loop = numba.njit(fastmath={"contract"})(scope["loop"])
+    yield lambda: solve(job, loop(tuple(map(np.asarray, arrays)), np.zeros((len(names),) * 2)))
 
 
 def parse_csv(job: Job, streamed: bool, block_mb: int) -> Timed:
@@ -113,11 +162,13 @@ def _stack(batch: Any, form: str) -> Floats:
     return np.column_stack([np.ones(len(batch[0])), *batch])
 
 
-def _map_row_groups(job: Job, mapped: bool, consume: Callable[[Iterator[Any]], T]) -> list[T]:
+def _map_row_groups(
+    job: Job, mapped: bool, consume: Callable[[Iterator[Any]], T], weights: str | None = None
+) -> list[T]:
     """Decode on every core, one row group a thread. Tiny groups and files go several at once."""
     import pyarrow.parquet as pq
 
-    files, columns = job.files, job.columns
+    files, columns = job.files, job.with_weights(weights)
     options = {
         "memory_map": mapped,
         "buffer_size": 0 if mapped else BUFFER_BYTES,

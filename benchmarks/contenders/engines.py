@@ -10,11 +10,13 @@ from benchmarks.contenders.shared import Floats, load, solve, written_residuals
 from benchmarks.job import CORES, Answer, Job, Timed, named
 
 
-def polars_sums(job: Job, pushdown: bool) -> Timed:
+def polars_sums(
+    job: Job, pushdown: bool, weights: str | None = None, where: str | None = None
+) -> Timed:
     import polars as pl
 
     flags = pl.QueryOptFlags(predicate_pushdown=pushdown)
-    yield lambda: solve(job, _polars_gram(job, flags))
+    yield lambda: solve(job, _polars_gram(job, flags, weights, where))
 
 
 def duckdb_sums(job: Job) -> Timed:
@@ -110,13 +112,19 @@ def _lin_reg(job: Job) -> Any:
     )
 
 
-def _polars_gram(job: Job, flags: Any) -> Floats:
+def _polars_gram(
+    job: Job, flags: Any, weights: str | None = None, where: str | None = None
+) -> Floats:
     import polars as pl
 
+    rows = _scan(job, weights) if weights else _scan(job)
+    rows = rows.filter(pl.sql_expr(where)) if where else rows
     columns = [pl.col(name) for name in job.columns]
-    products = [a * b for a, b in combinations_with_replacement(columns, 2)]
-    sums = [value.sum().alias(str(i)) for i, value in enumerate(columns + products)]
-    totals = _scan(job).select(pl.len(), *sums).collect(engine="streaming", optimizations=flags)
+    left = [column * pl.col(weights) for column in columns] if weights else columns
+    products = [a * b for i, a in enumerate(left) for b in columns[i:]]
+    sums = [value.sum().alias(str(i)) for i, value in enumerate(left + products)]
+    count = pl.col(weights).sum() if weights else pl.len()
+    totals = rows.select(count, *sums).collect(engine="streaming", optimizations=flags)
     return _symmetric(job, totals.row(0))
 
 

@@ -37,7 +37,9 @@ def load(job: Job, form: str) -> Any:
         import polars as pl
 
         return pl.DataFrame(columns)
-    return pa.table(columns) if form == "arrow" else (x, y)
+    if form == "numpy":
+        return x, y
+    return pa.table({n: pa.array(c, from_pandas=n in job.nullable) for n, c in columns.items()})
 
 
 def load_batches(job: Job, form: str, size: int) -> list[Any]:
