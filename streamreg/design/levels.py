@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from streamreg.design.expressions.vectors import Kind, Numbers, Times, as_stored, vector_of
+from streamreg.design.key_table import ALL, KeyTable, read_only
 from streamreg.design.kinds import kind_of
 from streamreg.errors import DataError, unknown_name
 from streamreg.formula import Category, Factor
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
-from streamreg.kernels.hashing import UNSEEN, combine_keys, hash_text, look_up, recall
+from streamreg.kernels.hashing import UNSEEN, combine_keys, hash_text, recall
 from streamreg.kernels.workspace import aligned_zeros
 from streamreg.sources import Position
 from streamreg.sources.arrays import TICKS_A_SECOND, from_numpy, take, values_view
@@ -28,8 +28,6 @@ from streamreg.sources.text.options import option
 from streamreg.sources.text.verbatim import is_verbatim
 from streamreg.storage import are, require
 
-_FIRST_STEP = 256
-_SMALL_MEMO, _LARGE_MEMO = 1 << 10, 1 << 22
 _INTEGER, _FRACTION, _LARGE_UNSIGNED = range(3)
 
 
@@ -42,9 +40,7 @@ class Levels:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.count = 0
-        self.keys = np.empty((0, 2), np.int64)
-        self._table = np.full(1, UNSEEN, np.int32)
+        self._table = KeyTable()
         self._pieces: list[list[pa.Array]] = []
         self._types: list[pa.DataType] = []
         self.verbatim = [True] * len(names)
@@ -52,30 +48,25 @@ class Levels:
         self._frozen = False
         self._forget(None)
 
+    @property
+    def count(self) -> int:
+        return self._table.count
+
     def _forget(self, dictionary: pa.Array | None) -> None:
-        """Start a new memo of the code for each small integer, or each index into a dictionary."""
+        """Start a new memo of the code for each index into a dictionary."""
         self._dictionary = dictionary
-        size = _SMALL_MEMO if dictionary is None else len(dictionary)
-        self._memo = np.full(size, UNSEEN, np.int32)
+        self._memo = np.full(len(dictionary or ()), UNSEEN, np.int32)
 
     def copy(self) -> Levels:
-        own = {"keys": self.keys.copy(), "_table": self._table.copy(), "_pieces": [*self._pieces]}
-        return self._changed(**own, _frozen=False, _memo=self._memo.copy())
+        return self._changed(_table=self._table.copy(), _pieces=[*self._pieces], _frozen=False)
 
     def frozen(self) -> Levels:
         """A view for one thread, to which a new level is an error."""
-        memo = np.full(_SMALL_MEMO, UNSEEN, np.int32)
-        if self._frozen and self._dictionary is None and len(self._memo):
-            memo = self._memo.copy()
-        elif self._types == [pa.int64()]:
-            memo = _with_codes(
-                memo, self.keys[: self.count, 0], np.arange(self.count, dtype=np.int32)
-            )
-        return self._changed(_frozen=True, _dictionary=None, _memo=memo)
+        return self._changed(_frozen=True)
 
     def _changed(self, **attributes: Any) -> Levels:
         result = object.__new__(Levels)
-        vars(result).update(vars(self), **attributes)
+        vars(result).update(vars(self), **attributes, _dictionary=None)
         return result
 
     @property
@@ -85,92 +76,88 @@ class Levels:
 
     def encode(self, columns: Sequence[pa.Array], keep: Mask, start: Position, out: Codes) -> None:
         """The code of each kept row, none of which is null. Other rows get 0."""
-        indices = self._indices(columns[0]) if len(columns) == 1 and keep.any() else None
-        if indices is None:
+        first, types = columns[0], pa.types
+        if not keep.any():
             out[:] = 0
-            rows = np.flatnonzero(keep)
+        elif len(columns) == 1 and types.is_dictionary(first.type):
+            self._encode_indices(first, keep, start, out)
+        elif len(columns) == 1 and types.is_signed_integer(first.type) and self._has_integers():
+            labels = first if first.type == pa.int64() else first.cast(pa.int64())
+            keys, self.verbatim = values_view(labels, np.int64)[:, None], [False]
+            if (unseen := self._number([labels], keys, keep, out)) is not None:
+                raise self._unseen([labels], unseen, start.describe(unseen))
+        elif keep.all():
+            out[:] = self._encode_rows(columns, np.arange(len(keep)), start)
+        else:
+            out[:], rows = 0, np.flatnonzero(keep)
             out[rows] = self._encode_rows(columns, rows, start)
-            return
-        missed = np.empty(len(keep), np.int64)
-        rows = missed[: recall(indices, keep, self._memo, out, missed)].copy()
-        if len(rows):
-            codes = self._encode_rows(columns, rows, start)
-            self._memo = _with_codes(self._memo, indices[rows], codes)
-            recall(indices, keep, self._memo, out, missed)
-            out[rows] = codes
 
     def merge(self, other: Levels) -> Codes:
         """Add the other's levels, and return the code here of each."""
         if other.count == 0:
             return np.empty(0, np.int32)
-        keys, values = other.keys[: other.count], other.values
+        keys, values, codes = other._table.keys, other.values, np.empty(other.count, np.int32)
         labels = self._reconciled(values, other.verbatim, Position(None, 0))
-        return self._add(keys if labels is values else keys_of(labels), labels)
+        self._add(labels, keys if labels is values else keys_of(labels), ALL, codes)
+        return codes
 
     def fingerprints(self, codes: Codes) -> Integers:
         """A 64-bit hash of each code's value, the same in any `Levels`."""
-        keys = self.keys[codes]
+        keys = self._table.keys.take(codes, axis=0)
         combine_keys(keys, keys.copy())
         return keys[:, 0]
 
-    def _indices(self, labels: pa.Array) -> NDArray[Any] | None:
-        """Integers that stand for the labels, with the memo made ready for them."""
-        dictionary = labels.dictionary if pa.types.is_dictionary(labels.type) else None
-        indices = labels if dictionary is None else labels.indices
-        if not pa.types.is_integer(indices.type) or pa.types.is_uint64(indices.type):
-            return None
-        if (dictionary is None) != (self._dictionary is None) or (
-            dictionary is not None and not dictionary.equals(self._dictionary)
-        ):
+    def _has_integers(self) -> bool:
+        return self._types in ([], [pa.int64()])
+
+    def _encode_indices(self, labels: pa.Array, keep: Mask, start: Position, out: Codes) -> None:
+        """Only the first row with each entry of a dictionary is looked up."""
+        dictionary, indices = labels.dictionary, labels.indices
+        if self._dictionary is None or not dictionary.equals(self._dictionary):
             self._forget(dictionary)
-        indices = indices if indices.type == pa.int32() else indices.cast(pa.int64())
-        return read_only(values_view(indices, f"i{indices.type.byte_width}"))
+        indices = indices if indices.type == pa.int32() else indices.cast(pa.int32())
+        places, missed = read_only(values_view(indices, np.int32)), np.empty(len(keep), np.int64)
+        rows = missed[: recall(places, keep, self._memo, out, missed)].copy()
+        if len(rows):
+            self._memo[places[rows]] = self._encode_rows([labels], rows, start)
+            recall(places, keep, self._memo, out, missed)
 
     def _encode_rows(self, columns: Sequence[pa.Array], rows: Integers, start: Position) -> Codes:
-        if not len(rows):
-            return np.empty(0, np.int32)
         labels = [
             canonical(column if len(rows) == len(column) else take(column, rows), name)
             for column, name in zip(columns, self.names, strict=True)
         ]
         labels = self._reconciled(labels, [is_verbatim(each.type) for each in columns], start)
-        keys = keys_of(labels)
+        codes = np.empty(len(rows), np.int32)
+        if (unseen := self._number(labels, keys_of(labels), ALL, codes)) is not None:
+            raise self._unseen(labels, unseen, start.describe(int(rows[unseen])))
+        return codes
+
+    def _number(self, labels: list[pa.Array], keys: Integers, keep: Mask, out: Codes) -> int | None:
+        """Returns the first row that has no code, if there is one."""
         if not self._frozen:
-            return self._add(keys, labels)
-        codes = self._find(keys)
-        if codes.min() == UNSEEN:
-            first = int(codes.argmin())
-            shown = (f"{n} = {v[first].as_py()!r}" for n, v in zip(self.names, labels, strict=True))
-            raise DataError(
-                f"The fitted data has no row with {' and '.join(shown)}, "
-                f"as {start.describe(int(rows[first]))} has."
-            )
-        return codes
+            self._add(labels, keys, keep, out)
+            return None
+        self._table.find(keys, keep, out)
+        return int(out.argmin()) if out.min() == UNSEEN else None
 
-    def _find(self, keys: Integers) -> Codes:
-        codes = np.empty(len(keys), np.int32)
-        look_up(keys, self._table, self.keys, self.count, codes, np.empty(0, np.int64))
-        return codes
+    def _unseen(self, labels: Sequence[pa.Array], row: int, place: str) -> DataError:
+        shown = (f"{n} = {v[row].as_py()!r}" for n, v in zip(self.names, labels, strict=True))
+        return DataError(f"The fitted data has no row with {' and '.join(shown)}, as {place} has.")
 
-    def _add(self, keys: Integers, labels: Sequence[pa.Array]) -> Codes:
+    def _add(self, labels: Sequence[pa.Array], keys: Integers, keep: Mask, out: Codes) -> None:
         known = self._types or [column.type for column in labels]
         types = [common_type(a, b.type) for a, b in zip(known, labels, strict=True)]
         if types != self._types:
             self._pieces = [self._cast(piece, types) for piece in self._pieces]
             self._types = types
-        codes, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
-        count, done = self.count, 0
-        while done < len(keys):  # in steps, so that memory follows the levels and not the rows
-            step = slice(done, min(done + max(count, _FIRST_STEP), len(keys)))
-            self._reserve(count, count + step.stop - done)
-            found = firsts[count - self.count :]
-            new = look_up(keys[step], self._table, self.keys, count, codes[step], found)
-            found[:new] += done
-            count, done = count + new, step.stop
-        if new := count - self.count:
-            self._pieces.append(self._cast([take(each, firsts[:new]) for each in labels], types))
-            self.count = count
-        return codes
+        if len(firsts := self._table.add(keys, keep, out)):
+            self._pieces.append(self._cast([take(each, firsts) for each in labels], types))
+
+    def _hold(self, values: list[pa.Array]) -> None:
+        """Start afresh with these levels. Frozen views keep the old table."""
+        self._table, self._pieces = KeyTable(keys_of(values)), [values]
+        self._types = [each.type for each in values]
 
     def _reconciled(
         self, labels: list[pa.Array], verbatim: Sequence[bool], start: Position
@@ -187,7 +174,9 @@ class Levels:
             if expected is Kind.CATEGORY and comes:
                 labels = [*labels[:index], column.cast(pa.large_string()), *labels[index + 1 :]]
             elif found is Kind.CATEGORY and was:
-                self._turn_into_text(index)
+                values = self.values
+                values[index] = values[index].cast(pa.large_string())
+                self._hold(values)
             else:
                 advice = f" In a CSV file, name it in {option('text')} from the first data on."
                 raise DataError(
@@ -199,31 +188,15 @@ class Levels:
         self.verbatim = still_verbatim
         return labels
 
-    def _turn_into_text(self, index: int) -> None:
-        """Every level keeps its code. The arrays are new, since frozen views share the old."""
-        values = self.values
-        values[index] = values[index].cast(pa.large_string())
-        self.count, self.keys, self._pieces, self._types = 0, self.keys[:0], [], []
-        self._add(keys_of(values), values)
-
     def _cast(self, labels: Sequence[pa.Array], types: Sequence[pa.DataType]) -> list[pa.Array]:
         try:
-            return [column.cast(wide) for column, wide in zip(labels, types, strict=True)]
+            pairs = zip(labels, types, strict=True)
+            return [each if each.type == wide else each.cast(wide) for each, wide in pairs]
         except pa.ArrowException as error:
             raise DataError(
                 f"The levels of {':'.join(self.names)} are stored in types that cannot be "
                 f"matched exactly: {error}"
             ) from error
-
-    def _reserve(self, count: int, needed: int) -> None:
-        if needed <= len(self.keys):
-            return
-        known, capacity = self.keys[:count], 1 << (needed - 1).bit_length()
-        self.keys = np.zeros((capacity, 2), np.int64)
-        self._table = np.full(2 * capacity, UNSEEN, np.int32)
-        look_up(
-            known, self._table, self.keys, 0, np.empty(count, np.int32), np.empty(count, np.int64)
-        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_dictionary": None, "_memo": np.empty(0, np.int32)}
@@ -238,7 +211,7 @@ class Levels:
             require(len(labels) == len(values[0]) > 0 and not labels.null_count, "its levels")
             require(canonical(labels, "a level").type == labels.type, "the type of its levels")
         if values:
-            self._add(keys_of(values), values)
+            self._hold(values)
             require(self.count == len(values[0]), "its levels, of which two are alike")
             verbatim = saved.get("verbatim", [False] * len(values))
             self.verbatim = [each is True for each, _ in zip(verbatim, self.names, strict=True)]
@@ -256,14 +229,6 @@ def grown(table: Floats, rows: int) -> Floats:
     return larger
 
 
-def _with_codes(memo: Codes, indices: Integers, codes: Codes) -> Codes:
-    small = (indices >= 0) & (indices < max(_LARGE_MEMO, len(memo)))
-    if (needed := int(indices[small].max(initial=0)) + 1) > len(memo):
-        memo = np.append(memo, np.full(min(2 * needed, _LARGE_MEMO) - len(memo), UNSEEN, np.int32))
-    memo[indices[small]] = codes[small]
-    return memo
-
-
 def canonical(labels: pa.Array, name: str) -> pa.Array:
     """Labels with no nulls, in the widest type of their kind."""
     if pa.types.is_dictionary(labels.type):
@@ -279,7 +244,7 @@ def canonical(labels: pa.Array, name: str) -> pa.Array:
     if types.is_floating(stored):
         return from_numpy(values_view(labels.cast(pa.float64()), np.float64) + 0.0)  # -0 becomes 0
     if types.is_integer(stored) and not types.is_uint64(stored):
-        return labels.cast(pa.int64())
+        return labels if stored == pa.int64() else labels.cast(pa.int64())
     return labels
 
 
@@ -326,12 +291,6 @@ def _keys(labels: pa.Array) -> Integers:
         if values.data.dtype == np.uint64:
             keys[:, 1] = (keys[:, 0] < 0) * _LARGE_UNSIGNED
     return keys
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Arrow's buffers may or may not be writable, and a kernel would compile for each."""
-    array.flags.writeable = False
-    return array
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
