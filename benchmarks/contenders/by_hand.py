@@ -42,19 +42,20 @@ def multiply_adds(job: Job) -> Timed:
 
     from streamreg.kernels.intrinsics import LANES, load_block, multiply_add, store_block
 
-    lanes, width = 12 * LANES, 1 + len(job.columns)
+    most, rest, width = 8 * LANES, 4 * LANES, 1 + len(job.columns)
     count = sum(pq.read_metadata(path).num_rows for path in job.files) * width * (width + 1) // 2
 
     @numba.njit(nogil=True)
     def spin(start: Floats) -> Any:
-        sums = load_block(start, 0, 0, 1, lanes)
-        for _ in range(count // lanes // CORES):
-            sums = multiply_add(sums, 0.5, 1.0)
-        store_block(start, 0, 0, 1, sums)
+        a, b = load_block(start, 0, 0, 1, most), load_block(start, 1, 0, 1, rest)
+        for _ in range(count // (most + rest) // CORES):
+            a, b = multiply_add(a, 0.5, 1.0), multiply_add(b, 0.5, 1.0)
+        store_block(start, 0, 0, 1, a)
+        store_block(start, 1, 0, 1, b)
 
     def work() -> Answer:
         with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(spin, np.random.default_rng(0).random((CORES, 1, lanes))))
+            list(pool.map(spin, np.random.default_rng(0).random((CORES, 2, most))))
         return {}
 
     yield work

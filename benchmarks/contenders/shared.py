@@ -31,7 +31,7 @@ def load(job: Job, form: str) -> Any:
     start = 0
     for batch in file.iter_batches(columns=job.columns, use_threads=False):
         for name, column in columns.items():
-            column[start : start + len(batch)] = batch[name].to_numpy()
+            column[start : start + len(batch)] = batch[name].to_numpy(zero_copy_only=False)
         start += len(batch)
     if form == "polars":
         import polars as pl

@@ -13,6 +13,7 @@ from streamreg.errors import DataError
 from streamreg.formula import Expression
 from streamreg.kernels.batch_memory import NO_CELLS, UNWEIGHTED, Inputs
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
+from streamreg.kernels.inputs import drop_missing_rows
 from streamreg.kernels.tiles import BatchView
 from streamreg.sources import Position
 from streamreg.sources.arrays import values_view
@@ -49,6 +50,11 @@ class Batch:
 
     def weigh(self, weights: Floats, name: str, are_counts: bool = False) -> None:
         """Set the weights, and leave out the rows where they are zero or NaN."""
+        self.weights = np.require(weights, np.float64, "CAW")
+        is_whole = not are_counts or np.array_equal(np.floor(weights), weights)
+        if is_whole and weights.min(initial=1.0) > 0 and weights.max(initial=1.0) < np.inf:
+            return
+        self.drop_missing_numbers()
         bad = self.keep & ((weights < 0) | (weights == np.inf))
         wanted = "finite and not negative"
         if are_counts and not bad.any():
@@ -62,7 +68,10 @@ class Batch:
             )
         self.weightless += int(np.count_nonzero(self.keep & (weights == 0)))
         self.keep &= weights > 0
-        self.weights = np.array(weights)
+
+    def drop_missing_numbers(self) -> None:
+        """For what must know of them before the kernels, which find them as they go."""
+        drop_missing_rows(self.inputs.table, self.keep)
 
     def view(self, weighted: bool = True) -> BatchView:
         weights = self.weights if weighted else UNWEIGHTED

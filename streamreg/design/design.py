@@ -21,7 +21,6 @@ from streamreg.errors import DataError
 from streamreg.formula import Expression, Factor, Spline
 from streamreg.kernels.batch_memory import Inputs, input_types
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.inputs import CHILD
 from streamreg.kernels.splines import fill_basis
 from streamreg.sources import ArrowBatch, Position
 from streamreg.sources.arrays import from_numpy, record_batch
@@ -102,10 +101,9 @@ class Design(Layout):
             each.out_of_domain for each in found.values() if each.out_of_domain is not None
         ]:
             batch.outside_domain = int(np.count_nonzero(np.logical_or.reduce(lost) & keep))
-        if labels or rules.ids or rules.weights is not None:
-            # Kernels would find missing numbers, but only after a row's levels have been noted.
-            read = map(numbers.column, plan.types[:, CHILD].tolist())
-            for array in (*labels.values(), *map(data.column, rules.ids), *read):
+        if labels or rules.ids:  # A row that will be left out must not bring a new level.
+            batch.drop_missing_numbers()
+            for array in (*labels.values(), *map(data.column, rules.ids)):
                 drop_missing(keep, array)
         if rules.weights is not None:
             self._weigh(batch, data.column(rules.weights))

@@ -12,8 +12,9 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Floats, Integers, helper, inline, kernel
 from streamreg.kernels.conditioning import is_well_conditioned
-from streamreg.kernels.intrinsics import LANES, clear, extremes, load, splat, store, where_less
+from streamreg.kernels.intrinsics import clear, extremes, load, store
 from streamreg.kernels.origins import NEAR, choose_origin, mean_and_variance, move, pooled_origin
+from streamreg.kernels.strips import MOST_COLUMNS, RUN_ROWS, Strips, add_run
 from streamreg.kernels.tile_products import add_exact_products, add_products, inner
 from streamreg.kernels.tiles import (
     GREATEST,
@@ -23,7 +24,9 @@ from streamreg.kernels.tiles import (
     TOTALS,
     BatchView,
     Tile,
+    clear_lanes,
     load_tile,
+    widened,
 )
 
 CHUNK_ROWS = 1 << 15
@@ -31,6 +34,7 @@ LARGEST = 1e140  # beyond this, sums of squares could overflow
 FEW_ROWS = 4096  # a shorter chunk is always summed exactly, at a negligible cost
 _VERY_NEAR = 0.25  # standard deviations from the mean, for float64 sums
 _ROWS_PER_COLUMN = 2  # with fewer, a chunk is seldom well conditioned
+_HUGE = 512  # columns, whose sums are too large to go through more often than they must
 _REFINED_COLUMNS = 40  # from which refining a chunk costs less than summing it exactly
 _ROWS_PER_ENTRY = 0.02  # of the matrix; with fewer, refining costs less than the condition test
 
@@ -50,6 +54,7 @@ class Chunk(NamedTuple):
     vectors: Floats
     lanes: Floats
     """As in a tile, over the whole chunk. The totals' low parts follow them."""
+    strips: Strips
 
 
 class Sums(NamedTuple):
@@ -145,27 +150,24 @@ def _sum_chunk(
     view: BatchView, start: int, stop: int, tile: Tile, chunk: Chunk, exact: bool
 ) -> bool:
     """Fill the chunk's sums and extent. Returns whether all of it is within range."""
-    columns, high, low = len(view.products), tile.values[0], tile.values[1]
+    columns, origin = len(view.products), chunk.vectors[ORIGIN]
     for i in range(columns):
         clear(chunk.lanes[i], LANES_STRIDE)
-        store(chunk.lanes[i], LEAST, splat(np.inf, LANES))
-        store(chunk.lanes[i], GREATEST, splat(-np.inf, LANES))
+        clear_lanes(chunk.lanes[i])
         for part in dd.row(chunk.sums, i):
             clear(part, i + 1)
-    for first in range(start, stop, TILE_ROWS):
-        count, ahead = min(TILE_ROWS, stop - first), (view.inputs, first + TILE_ROWS)
-        has_low = load_tile(view, first, count, chunk.vectors[ORIGIN], tile, exact)
+    in_strips, hunting = not exact and columns <= MOST_COLUMNS, False
+    # Half a tile leaves room in the cache for the rows that are being prefetched.
+    step = RUN_ROWS if in_strips else TILE_ROWS if exact or columns > _HUGE else TILE_ROWS // 2
+    for first in range(start, stop, step):
+        last = min(first + step, stop)
+        if in_strips:
+            while not add_run(view, first, last, origin, tile, chunk.strips, chunk.sums, hunting):
+                hunting = True
+        else:
+            _add_tile(view, first, last - first, origin, tile, chunk.sums, exact)
         for j in range(1, columns):
             _add_lanes(chunk.lanes[j], tile.lanes[j])
-        if exact:
-            add_exact_products(high, columns, count, chunk.sums)
-        else:
-            weight = inner(high[0], high[0], count), 0.0
-            dd.put(chunk.sums, 0, 0, dd.add(dd.get(chunk.sums, 0, 0), weight))
-            add_products(high, high, 1, columns, count, chunk.sums, ahead)
-        if has_low:
-            add_products(high, low, 0, columns, count, chunk.sums, ahead)
-            add_products(low, high, 0, columns, count, chunk.sums, ahead)
     largest = 1.0
     for j in range(1, columns):
         least, greatest = _extent(chunk.lanes[j])
@@ -178,11 +180,28 @@ def _sum_chunk(
 
 
 @inline
+def _add_tile(
+    view: BatchView, first: int, count: int, origin: Floats, tile: Tile, sums: Floats, exact: bool
+) -> None:
+    columns, high, low = len(view.products), tile.values[0], tile.values[1]
+    ahead = view.inputs, first + count
+    has_low = load_tile(view, first, count, origin, tile, exact)
+    if exact:
+        add_exact_products(high, columns, count, sums)
+    else:
+        dd.put(sums, 0, 0, dd.add(dd.get(sums, 0, 0), (inner(high[0], high[0], count), 0.0)))
+        add_products(high, high, 1, columns, count, sums, ahead)
+    if has_low:
+        add_products(high, low, 0, columns, count, sums, ahead)
+        add_products(low, high, 0, columns, count, sums, ahead)
+
+
+@inline
 def _add_lanes(lanes: Floats, more: Floats) -> None:
-    least, greatest = load(lanes, LEAST), load(lanes, GREATEST)
-    lower, higher = load(more, LEAST), load(more, GREATEST)
-    store(lanes, LEAST, where_less(lower, least, lower, least))
-    store(lanes, GREATEST, where_less(greatest, higher, higher, greatest))
+    extent = load(lanes, LEAST), load(lanes, GREATEST)
+    least, greatest = widened(extent, load(more, LEAST), load(more, GREATEST))
+    store(lanes, LEAST, least)
+    store(lanes, GREATEST, greatest)
     totals, error = dd.two_sum(load(lanes, TOTALS), load(more, TOTALS))
     store(lanes, TOTALS, totals)
     store(lanes, _TOTALS_LOW, load(lanes, _TOTALS_LOW) + error)

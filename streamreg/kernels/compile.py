@@ -122,6 +122,11 @@ def brief_kernel(function: _Function) -> _Function:
     return kernel(function, nogil=False)
 
 
+def reordering_kernel(function: _Function) -> _Function:
+    """A kernel of plain sums, which may be taken in any order so that they are vectorized."""
+    return kernel(function, fastmath={"reassoc", "contract"})
+
+
 def allocating_kernel(function: _Function) -> _Function:
     """A kernel that makes arrays and lists of its own."""
     return kernel(function, **_supported(_nrt=True))

@@ -36,7 +36,7 @@ def factorize(sums: Floats, columns: int, margin: float, skipped: int, factor: F
             clear(factor[i], end)
         for j in range(0, end, WIDTH):
             for i in range(max(panel, j), end, HEIGHT):
-                known = block_products(factor, i, factor, j, j, (0, 0, 0))
+                known = block_products(factor, i, factor, j, j, (0, 0))
                 for row in range(i, min(i + HEIGHT, end)):
                     # A constant column was summed without error.
                     if row == skipped or sums[row, row] == 0:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.compile import Floats, Integers, brief_kernel, helper, inline
+from streamreg.kernels.compile import Floats, Integers, Mask, brief_kernel, helper, inline, kernel
 from streamreg.kernels.intrinsics import Pointer, pointer, prefetch
 
 CHILD, FORMAT, DIVISOR, STRIDE, ADDRESS, VALIDITY, OFFSET = range(7)
@@ -18,6 +18,9 @@ _PREFETCH_BYTES = 16 << 10  # of a matrix, loaded while Python makes the next ca
 
 # Formats up to BOOLEAN fit a float64 exactly. The rest need a low part.
 FLOAT64, FLOAT32, INT32, BOOLEAN, INT64, INT128 = range(6)
+
+_BITS_AS_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
+_MAGIC, _MAGIC_BITS = 1.5 * 2.0**52, 0x4338 << 48
 
 # The 64-bit words of an ArrowArray, from the Arrow C data interface.
 _NULL_COUNT, _OFFSET, _CHILD_COUNT, _BUFFERS, _CHILDREN = 1, 2, 4, 5, 6
@@ -62,28 +65,35 @@ def _bit(address: int, index: int) -> Any:
 
 
 @helper
-def clear_nulls(column: Integers, start: int, count: int, marks: Floats) -> None:
-    """Set marks[r] to zero where row start + r is null."""
-    first, address = column[OFFSET] + start, column[VALIDITY]
-    # Whole words go without a shift per row, which lets the loop vectorize.
-    whole = 0 if first & 7 else count // 64
-    for word in range(whole):
-        bits = pointer(address + first // 8, np.int64)[word]
-        part = marks[word * 64 :]
-        for r in range(64):
-            part[r] = part[r] if bits & (1 << r) else 0.0
-    for r in range(whole * 64, count):
-        marks[r] *= _bit(address, first + r)
+def clear_missing(columns: Integers, start: int, count: int, keep: Mask, hunting: bool) -> None:
+    """Clear `keep` in these rows where a column is null or, if `hunting`, NaN."""
+    marks = np.int64(keep.ctypes.data) + start
+    rows, eights = pointer(marks, np.uint8), pointer(marks, np.int64)
+    for i in range(len(columns)):
+        first, validity = columns[i, OFFSET] + start, columns[i, VALIDITY]
+        whole = 0 if first & 7 or not validity else count // 8
+        for byte in range(whole):
+            eights[byte] &= _BITS_AS_BYTES[pointer(validity + first // 8, np.uint8)[byte]]
+        for r in range(whole * 8, count if validity else 0):
+            rows[r] &= _bit(validity, first + r)
+        if hunting and columns[i, FORMAT] == FLOAT64:
+            doubles, stride = pointer(columns[i, ADDRESS], np.float64), columns[i, STRIDE]
+            for r in range(count):
+                rows[r] &= not np.isnan(doubles[(first + r) * stride])
+        elif hunting and columns[i, FORMAT] == FLOAT32:
+            for r in range(count):
+                rows[r] &= not np.isnan(pointer(columns[i, ADDRESS], np.float32)[first + r])
+
+
+@kernel
+def drop_missing_rows(columns: Integers, keep: Mask) -> None:
+    """keep[r] = False where any of the columns is null or NaN."""
+    clear_missing(columns, 0, len(keep), keep, len(keep) > 0)
 
 
 @inline
 def is_plain(column: Integers) -> Any:
     return column[FORMAT] == FLOAT64 and column[STRIDE] == 1
-
-
-@inline
-def has_low_part(column: Integers) -> Any:
-    return column[FORMAT] > BOOLEAN
 
 
 @inline
@@ -106,8 +116,8 @@ def _split(word: int) -> dd.Pair:
 
 
 @helper
-def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointer) -> None:
-    """Copy rows into `high`, and into `low` if the column has a low part."""
+def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointer) -> bool:
+    """Copy rows into `high`. Returns whether they have low parts, which are then in `low`."""
     form, address, first = column[FORMAT], column[ADDRESS], column[OFFSET] + start
     if form == FLOAT64:
         doubles, stride = pointer(address, np.float64), column[STRIDE]
@@ -125,7 +135,13 @@ def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointe
         for r in range(count):
             high[r] = _bit(address, first + r)
     elif form == INT64:
-        words = pointer(address, np.int64)
+        words, beyond = pointer(address, np.int64), 0
+        for r in range(count):  # Added to the bits of _MAGIC, a small integer adds to its value.
+            bits = words[first + r] + _MAGIC_BITS
+            high[r] = np.int64(bits).view(np.float64) - _MAGIC
+            beyond |= (bits ^ _MAGIC_BITS) >> 52
+        if not beyond and column[DIVISOR] == 1:
+            return False
         for r in range(count):
             high[r], low[r] = _split(words[first + r])
     else:
@@ -138,3 +154,4 @@ def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointe
         divisor = float(column[DIVISOR]), 0.0
         for r in range(count):
             high[r], low[r] = dd.divide((high[r], low[r]), divisor)
+    return form > BOOLEAN  # type: ignore[no-any-return]

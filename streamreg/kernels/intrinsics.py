@@ -46,6 +46,14 @@ def pointer(_: Any, address: Any, element: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def address(_: Any, pointer: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(pointer), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def start_of(_: Any, array: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
@@ -71,7 +79,7 @@ def prefetch(_: Any, address: Any) -> Any:
         target, word = convert(values[0], ir.IntType(8).as_pointer()), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [target.type, word, word, word])
         function = declared(builder, "llvm.prefetch.p0", kind)
-        builder.call(function, [target, word(0), word(2), word(1)])
+        builder.call(function, [target, word(0), word(3), word(1)])
 
     return types.void(address if is_pointer else types.int64), lower
 
@@ -207,7 +215,7 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
     if isinstance(kind, types.CPointer):
-        element = builder.gep(array, index)
+        element = builder.gep(array, index[-1:])
     else:
         view = context.make_array(kind)(context, builder, array)
         element = view.data
@@ -288,6 +296,23 @@ def all_pairs(_: Any, first: Any, second: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, sides)
 
     return types.UniTuple(_VectorType(len(starts) * LANES), 2)(first, second), lower
+
+
+@_intrinsic
+def lane_products(_: Any, first: Any, second: Any) -> Any:
+    """For registers (a, b, …) and (c, d, …), the one register a·c + b·d + …"""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = [
+            [_shuffle(builder, side, side, range(i, i + LANES)) for side in values]
+            for i in range(0, first.lanes, LANES)
+        ]
+        sums = [builder.fmul(*pair) for pair in pairs[:2]]  # Two hide each other's latency.
+        for pair in pairs[2:]:
+            sums = [sums[1], _llvm("llvm.fmuladd")(builder, *pair, sums[0])]
+        return builder.fadd(*sums)
+
+    return _VectorType(LANES)(first, second), lower
 
 
 @_intrinsic

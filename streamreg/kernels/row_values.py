@@ -1,10 +1,13 @@
 """Quantities of single rows, from their slots z about the origin of a fit, and sums over them."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cell_sums import VALUE, Sparse, slot_of
-from streamreg.kernels.compile import Codes, Floats, Mask, helper, kernel
+from streamreg.kernels.compile import Codes, Floats, Mask, helper, kernel, reordering_kernel
 from streamreg.kernels.intrinsics import (
     HAS_AVX512,
     LANES,
@@ -196,7 +199,7 @@ def cross_by_group(
                 sums[slot_of(view, sparse, e, start + r)] += factor * value
 
 
-@kernel
+@reordering_kernel
 def add_powers(values: Floats, centre: float, copies: Floats, out: Floats) -> None:
     """out[k] += Σᵣ copies[r] · (values[r] − centre)ᵏ, for k from 0 to 4"""
     count = first = second = third = fourth = 0.0
@@ -226,7 +229,7 @@ def lagged_products(values: Floats, out: Floats) -> None:
             out[k] += values[r] * values[r + k]
 
 
-@kernel
+@reordering_kernel
 def add_curvature(
     index: Floats, shift: float, residual: Floats, weights: Floats, columns: Floats, out: Floats
 ) -> None:
@@ -264,11 +267,28 @@ def moving_sums(rows: Floats, out: Floats) -> None:
             running += entering[t] - leaving[t]
 
 
-@kernel
+@reordering_kernel
+def sum_of_logs(weights: Floats, keep: Mask) -> float:
+    """Σ log weights over the rows that are kept, from the product of their mantissas."""
+    logs, exponents = 0.0, 0
+    for start in range(0, len(keep), TILE_ROWS):
+        product, own, kept = 1.0, weights[start : start + TILE_ROWS], keep[start:]
+        for r in range(len(own)):
+            weight = own[r] if kept[r] else 1.0
+            lift = 64 if weight < 1e-300 else 0  # A subnormal number has no leading 1.
+            bits: Any = np.float64(weight * 2.0**64 if lift else weight).view(np.int64)
+            exponents += (bits >> 52) - 1023 - lift
+            product *= np.int64(bits & (1 << 52) - 1 | 1023 << 52).view(np.float64)
+        mantissa, exponent = math.frexp(product)
+        logs, exponents = logs + np.log(2 * mantissa), exponents + exponent - 1
+    return logs + exponents * math.log(2)
+
+
+@reordering_kernel
 def sum_of_squares(values: Floats, weights: Floats, keep: Mask) -> float:
     """Σ weights · values² over the rows that are kept. Empty weights count as 1."""
-    even = odd = 0.0
+    squares = 0.0
     for r in range(len(values)):
         square = values[r] * values[r] * (weights[r] if len(weights) else 1.0)
-        even, odd = odd, even + (square if keep[r] else 0.0)
-    return even + odd
+        squares += square if keep[r] else 0.0
+    return squares

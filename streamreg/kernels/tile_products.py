@@ -52,14 +52,13 @@ def inner(a: Floats, b: Floats, count: int) -> float:
 
 @inline
 def block_products(
-    a: Floats, i: int, b: Floats, j: int, count: int, fetched: tuple[int, int, int]
+    a: Floats, i: int, b: Floats, j: int, count: int, fetched: tuple[int, int]
 ) -> Vector:
-    """`inner` of HEIGHT rows of a with WIDTH of b. Prefetches (address, address, bytes a row)."""
-    block, (first, second, pace) = splat(0.0, _BLOCK_LANES), fetched
+    """`inner` of HEIGHT rows of a with WIDTH of b. Prefetches (address, bytes a row)."""
+    block, (first, pace) = splat(0.0, _BLOCK_LANES), fetched
     for r in range(0, count, LANES):
         if pace:
             prefetch(first + r * pace)
-            prefetch(second + r * pace)
         left, right = all_pairs(
             load_block(a, i, r, HEIGHT, LANES), load_block(b, j, r, WIDTH, LANES)
         )
@@ -82,14 +81,9 @@ def _prefetch_block(sums: Floats, i: int, j: int) -> None:
 
 
 @inline
-def _piece_address(inputs: Integers, row: int, piece: int, pieces: int) -> int:
-    """Where to prefetch from in the tile at `row`, with each input cut into `pieces`."""
-    column = min(piece // pieces, len(inputs) - 1)
-    # Columns that are interleaved share one stretch of memory, so each fetches a part of it.
-    skip = (
-        column if inputs[column, STRIDE] > 1 else 0
-    ) * TILE_ROWS + piece % pieces * TILE_ROWS // pieces
-    return address_of(inputs[column], row) + 8 * skip  # type: ignore[no-any-return]
+def _fetch_address(column: Integers, index: int, row: int, count: int) -> int:
+    """Of `count` rows of an input. Interleaved ones share their memory, so each takes a part."""
+    return address_of(column, row) + 8 * count * index * (column[STRIDE] > 1)  # type: ignore[no-any-return]
 
 
 @helper
@@ -108,17 +102,18 @@ def add_products(
     pace meanwhile, so that waiting for them overlaps with arithmetic.
     """
     inputs, next_row = ahead
-    pieces = max((columns - skipped) ** 2 // (HEIGHT * WIDTH * max(len(inputs), 1)), 1)
-    pace, piece = -(-8 // pieces), 0
+    pieces = max(columns // (2 * HEIGHT * WIDTH), 1)  # of each input, one to a block
+    pace, column, piece = -(-8 // pieces), 0, 0
     for panel in range(skipped, columns, _PANEL):
         for i in range(panel, columns, HEIGHT):
             for j in range(panel, min(panel + _PANEL, i + HEIGHT), WIDTH):
-                first = _piece_address(inputs, next_row, piece, pieces)
-                second = _piece_address(inputs, next_row, piece + 1, pieces)
-                piece += 2
+                fetched = _fetch_address(inputs[column], column, next_row, count)
+                fetched, piece = fetched + piece * count * pace, piece + 1
+                if piece == pieces:
+                    column, piece = min(column + 1, len(inputs) - 1), 0
                 if columns > _PANEL:
                     _prefetch_block(sums, i, j)
-                high = block_products(a, i, b, j, count, (first, second, pace))
+                high = block_products(a, i, b, j, count, (fetched, pace))
                 before = (
                     load_block(sums[0], i, j, HEIGHT, WIDTH),
                     load_block(sums[1], i, j, HEIGHT, WIDTH),

@@ -12,21 +12,22 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline
 from streamreg.kernels.inputs import (
-    VALIDITY,
-    clear_nulls,
+    clear_missing,
     convert,
-    has_low_part,
     is_plain,
     plain_rows,
 )
 from streamreg.kernels.intrinsics import (
+    HAS_AVX512,
     LANES,
     Pointer,
     Vector,
+    address,
     clear,
     load,
     load_block,
     multiply_add,
+    pointer,
     round_up,
     splat,
     start_of,
@@ -38,6 +39,8 @@ from streamreg.kernels.intrinsics import (
 )
 
 TILE_ROWS = 512
+STRIP = (16 if HAS_AVX512 else 8) * LANES
+"""Rows whose values in one column fit in the registers together."""
 # The spare vectors hold bounds on the column's norm, and keep columns on different cache sets.
 TILE_STRIDE = TILE_ROWS + 24
 # Rows of `scratch`.
@@ -46,6 +49,8 @@ SCRATCH_ROWS = 5
 # Where each vector starts in a row of `lanes`.
 LEAST, GREATEST, TOTALS = range(0, 24, 8)
 LANES_STRIDE = 32
+_EIGHT_TRUE = 0x0101_0101_0101_0101
+_ALL_BITS = float(np.int64(-1).view(np.float64))  # a NaN that one instruction can mask in
 
 
 class BatchView(NamedTuple):
@@ -74,30 +79,31 @@ class Tile(NamedTuple):
     scratch: Floats
 
 
-@inline  # Passing its arguments would take as long as loading a column.
+@helper
 def load_tile(
     view: BatchView, start: int, count: int, origin: Floats, tile: Tile, exact: bool
 ) -> bool:
     """Fill the tile, with low parts if `exact`. Returns whether any low part is not zero."""
-    roots = tile.values[0, 0]
-    _load_roots(view, start, count, roots)
+    roots, scratch = start_of(tile.values), tile.scratch
+    buffers = start_of(scratch[_HIGH]), start_of(scratch[_LOW])
     # NaNs are rare, so rows are searched for them only when a checksum is NaN.
-    hunting = False
-    while True:
-        checks, found = splat(0.0, LANES), False
+    for hunting in range(2):
+        is_whole = mask_rows(view, start, count, hunting > 0)
+        load_roots(view, start, count, roots)
+        checks = splat(0.0, LANES)
         for j in range(1, len(view.products)):
-            source = _column(view, j, start, count, tile.scratch)
-            if hunting:
-                found |= _clear_nans(source[0], count, roots)
+            source, lanes = column_of(view, j, start, count, buffers, scratch), tile.lanes[j]
+            target = dd.row(tile.values, j)
+            clear_lanes(lanes)
+            if exact:
+                _shift_exactly(source, origin[j], roots, count, target, lanes)
             else:
-                checks = checks + _shift(source, origin[j], count, tile, j, exact)
+                is_bare = is_whole and address(source[1]) == address(zeros_of(scratch))
+                shift(source, origin[j], roots, 0, count, target[0], lanes, is_bare)
+            checks = checks + load(lanes, TOTALS)
         check = total(checks)
-        if not (found if hunting else np.isnan(check)):
+        if not np.isnan(check):
             break
-        hunting = not hunting
-    keep = view.keep[start:]
-    for r in range(count):
-        keep[r] = roots[r] != 0
     return exact and check != 0
 
 
@@ -121,93 +127,134 @@ def combine_exactly(tile: Tile, columns: int, count: int, direction: dd.Pair) ->
         dd.add_multiple((high, low), share, dd.row(tile.values, j), count)
 
 
-@helper
-def _clear_nans(values: Pointer, count: int, roots: Floats) -> bool:
-    found = False
-    for r in range(count):
-        missing = np.isnan(values[r]) & (roots[r] != 0)
-        roots[r] = 0.0 if missing else roots[r]
-        found |= missing
-    return found
+@inline
+def mask_rows(view: BatchView, start: int, count: int, hunting: bool) -> bool:
+    """`clear_missing`. Returns whether the rows are whole strips, all kept and with no weights."""
+    clear_missing(view.inputs, start, count, view.keep, hunting)
+    eights, every = pointer(np.int64(view.keep.ctypes.data) + start, np.int64), _EIGHT_TRUE
+    for word in range(count // 8):
+        every &= eights[word]
+    return every == _EIGHT_TRUE and count % STRIP == 0 and len(view.weights) == 0
 
 
 @inline
-def _load_roots(view: BatchView, start: int, count: int, roots: Floats) -> None:
-    keep = view.keep[start:]
-    if len(view.weights):
-        # Rounding a root changes the weight by a relative 2⁻⁵², which no conditioning amplifies.
-        weights = view.weights[start:]
-        for r in range(count):
-            roots[r] = np.sqrt(weights[r]) if keep[r] else 0.0
-    else:
-        for r in range(count):
-            roots[r] = 1.0 if keep[r] else 0.0
-    for r in range(count, round_up(count, LANES)):
+def load_roots(view: BatchView, start: int, count: int, roots: Pointer) -> None:
+    """Column 0, in whole strips. It clears `keep` at a weight of 0."""
+    keep = pointer(np.int64(view.keep.ctypes.data) + start, np.uint8)
+    for r in range(count):
+        roots[r] = 1.0 if keep[r] else 0.0
+    # Rounding a root changes the weight by a relative 2⁻⁵², which no conditioning amplifies.
+    for r in range(count if len(view.weights) else 0):
+        weight = start_of(view.weights)[start + r]
+        roots[r] = np.sqrt(weight) if roots[r] else 0.0
+        keep[r] = roots[r] != 0
+    for r in range(count, round_up(count, STRIP)):
         roots[r] = 0.0
-    for i in range(len(view.inputs)):
-        if view.inputs[i, VALIDITY]:
-            clear_nulls(view.inputs[i], start, count, roots)
+
+
+@inline
+def zeros_of(scratch: Floats) -> Pointer:
+    """What stands for the low parts of a column that has none."""
+    return start_of(scratch[_ZEROS])
 
 
 @inline
 def _input(column: Integers, start: int, count: int, buffers: dd.Pair, zeros: Pointer) -> dd.Pair:
-    # A ragged end is copied, or a whole vector would read past the buffer.
-    if is_plain(column) and count % LANES == 0:
+    # A ragged end is copied, or a whole strip would read past the buffer.
+    if is_plain(column) and count % STRIP == 0:
         return plain_rows(column, start), zeros
-    convert(column, start, count, buffers[0], buffers[1])
-    return buffers[0], buffers[1] if has_low_part(column) else zeros
+    has_low = convert(column, start, count, buffers[0], buffers[1])
+    return buffers[0], buffers[1] if has_low else zeros
 
 
 @inline
-def _column(view: BatchView, j: int, start: int, count: int, scratch: Floats) -> dd.Pair:
-    """Column j, with products formed in double-double."""
-    factors, zeros = view.products[j], start_of(scratch[_ZEROS])
+def column_of(
+    view: BatchView, j: int, start: int, count: int, buffers: dd.Pair, scratch: Floats
+) -> dd.Pair:
+    """Column j, in place or else in `buffers`, with products formed in double-double."""
+    factors, zeros = view.products[j], zeros_of(scratch)
     if factors[0] < 0:
         return zeros, zeros
-    high, low = start_of(scratch[_HIGH]), start_of(scratch[_LOW])
-    result = _input(view.inputs[factors[0]], start, count, (high, low), zeros)
+    result = _input(view.inputs[factors[0]], start, count, buffers, zeros)
     for k in range(1, len(factors)):
         if factors[k] < 0:
             break
-        buffers = start_of(scratch[_FACTOR_HIGH]), start_of(scratch[_FACTOR_LOW])
-        factor = _input(view.inputs[factors[k]], start, count, buffers, zeros)
+        spare = start_of(scratch[_FACTOR_HIGH]), start_of(scratch[_FACTOR_LOW])
+        factor = _input(view.inputs[factors[k]], start, count, spare, zeros)
         for r in range(0, count, LANES):
             a, b = dd.load_pair(result, r), dd.load_pair(factor, r)
             product = dd.multiply(a, b)
             product = dd.normalize(product[0], product[1])
             # An infinity must stay one: as a NaN it would pass for a missing value.
             lost = a[0] * a[0] + b[0] * b[0] + np.inf
-            store(high, r, where_less(product[0] * 0.0, 1.0, product[0], lost))
-            store(low, r, product[1])
-        result = high, low
+            store(buffers[0], r, where_less(product[0] * 0.0, 1.0, product[0], lost))
+            store(buffers[1], r, product[1])
+        result = buffers
     return result
 
 
 @inline
-def _shift(source: dd.Pair, origin: float, count: int, tile: Tile, j: int, exact: bool) -> Vector:
-    """Write column j of the tile. The result is NaN if a value is, and 0 if no low part is set."""
-    roots, high, low = tile.values[0, 0], tile.values[0, j], tile.values[1, j]
-    least, greatest = splat(np.inf, LANES), splat(-np.inf, LANES)
-    checksum = other = zero = splat(0.0, LANES)
+def clear_lanes(lanes: Floats) -> None:
+    store(lanes, LEAST, splat(np.inf, LANES))
+    store(lanes, GREATEST, splat(-np.inf, LANES))
+    store(lanes, TOTALS, splat(0.0, LANES))
+
+
+@inline
+def shift(
+    source: dd.Pair,
+    origin: float,
+    roots: Pointer,
+    first: int,
+    count: int,
+    target: Pointer,
+    lanes: Floats,
+    is_bare: bool,
+) -> None:
+    """Write rows from `first` on to `target`, rounded. Bare ones have no mask or low part."""
+    extent, zero = (load(lanes, LEAST), load(lanes, GREATEST)), splat(0.0, LANES)
+    sums = other = zero  # Two sums in rotation hide the latency of an addition.
+    if is_bare:
+        for r in range(0, count, LANES):
+            value = load(source[0], first + r)
+            store(target, r, value - origin)
+            sums, other, extent = other, sums + (value - origin), widened(extent, value, value)
+    else:
+        for r in range(0, count, LANES):
+            root, value = load(roots, first + r), dd.load_pair(source, first + r)
+            rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
+            store(target, r, rounded)
+            kept = where_less(zero, root, value[0], _ALL_BITS)
+            sums, other = other, multiply_add(rounded, root, sums)
+            extent = widened(extent, kept, kept)
+    store(lanes, LEAST, extent[0])
+    store(lanes, GREATEST, extent[1])
+    store(lanes, TOTALS, load(lanes, TOTALS) + (sums + other))
+
+
+@inline
+def _shift_exactly(
+    source: dd.Pair, origin: float, roots: Pointer, count: int, target: dd.Pair, lanes: Floats
+) -> None:
+    """In place of totals it leaves NaN if a value is NaN, and 0 if no low part is set."""
+    extent = load(lanes, LEAST), load(lanes, GREATEST)
+    checksum = zero = splat(0.0, LANES)
     for r in range(0, count, LANES):
         root, value = load(roots, r), dd.load_pair(source, r)
-        if exact:
-            shifted = dd.two_sum(value[0], zero - origin)
-            shifted = dd.multiply(dd.two_sum(shifted[0], shifted[1] + value[1]), (root, zero))
-            rest = where_less(zero, root, shifted[1], zero)
-            store(high, r, where_less(zero, root, shifted[0], zero))
-            store(low, r, rest)
-            checksum = checksum + where_less(rest, zero, zero - rest, rest)
-        else:
-            rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
-            store(high, r, rounded)
-            # Two sums in rotation hide the latency of an addition.
-            checksum, other = other, multiply_add(rounded, root, checksum)
-        kept = where_less(zero, root, value[0], np.nan)
-        least = where_less(kept, least, kept, least)
-        greatest = where_less(greatest, kept, kept, greatest)
-    checksum = checksum + other
-    store(tile.lanes[j], LEAST, least)
-    store(tile.lanes[j], GREATEST, greatest)
-    store(tile.lanes[j], TOTALS, checksum)
-    return checksum
+        shifted = dd.two_sum(value[0], zero - origin)
+        shifted = dd.multiply(dd.two_sum(shifted[0], shifted[1] + value[1]), (root, zero))
+        rest = where_less(zero, root, shifted[1], zero)
+        dd.store_pair(target, r, (where_less(zero, root, shifted[0], zero), rest))
+        checksum = checksum + where_less(rest, zero, zero - rest, rest)
+        kept = where_less(zero, root, value[0], _ALL_BITS)
+        extent = widened(extent, kept, kept)
+    store(lanes, LEAST, extent[0])
+    store(lanes, GREATEST, extent[1])
+    store(lanes, TOTALS, checksum)
+
+
+@inline
+def widened(extent: dd.Pair, lower: Vector, higher: Vector) -> dd.Pair:
+    """The least and the greatest in each lane. NaN is passed over."""
+    least, greatest = extent
+    return where_less(lower, least, lower, least), where_less(greatest, higher, higher, greatest)

@@ -8,7 +8,9 @@ import numpy as np
 
 from streamreg.kernels.accumulate import CHUNK_VECTORS, Chunk
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.tiles import LANES_STRIDE, SCRATCH_ROWS, TILE_ROWS, TILE_STRIDE, Tile
+from streamreg.kernels.intrinsics import LANES
+from streamreg.kernels.strips import MOST_COLUMNS, Strips
+from streamreg.kernels.tiles import LANES_STRIDE, SCRATCH_ROWS, STRIP, TILE_ROWS, TILE_STRIDE, Tile
 
 _OVERHANG = 3  # columns that a block may run past the last, when blocks start at column 1
 
@@ -41,7 +43,13 @@ def _new_chunk(columns: int) -> Chunk:
         aligned_zeros(size, size),
         vectors,
         aligned_zeros(columns, LANES_STRIDE),
+        _new_strips(columns if columns <= MOST_COLUMNS else 0),
     )
+
+
+def _new_strips(columns: int) -> Strips:
+    values, products = aligned_zeros(columns, STRIP), aligned_zeros(columns**2 // 2 * LANES)
+    return Strips(values, products, np.zeros((columns, 2), np.int64))
 
 
 def _new_by_row(columns: int) -> Floats:

@@ -16,7 +16,7 @@ from streamreg.engine import Pass
 from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.row_values import expand
+from streamreg.kernels.row_values import expand, sum_of_logs
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.products import TooLarge
 from streamreg.moments.slots import Slots
@@ -48,12 +48,10 @@ class Counts:
         rows = int(np.count_nonzero(batch.keep))
         dropped = len(batch.keep) - rows - batch.filtered
         counts = cls(rows, rows, dropped, batch.outside_domain, batch.weightless)
-        if len(batch.weights):
-            weights = batch.weights if rows == len(batch.keep) else batch.weights[batch.keep]
-            if frequency:
-                counts.observations = float(weights.sum())
-            else:
-                counts.log_weights = float(np.log(weights).sum())
+        if len(batch.weights) and frequency:
+            counts.observations = float(np.where(batch.keep, batch.weights, 0.0).sum())
+        elif len(batch.weights):
+            counts.log_weights = sum_of_logs(batch.weights, batch.keep)
         return counts
 
     def __add__(self, other: Counts) -> Counts:

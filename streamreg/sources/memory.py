@@ -29,7 +29,6 @@ from streamreg.sources.sizes import PARTITION_ROWS, batch_rows
 Cutter = Callable[[int, int], Iterable[pa.RecordBatch]]
 """Gives the rows from a start to a stop."""
 
-_FEW_COLUMNS = 32
 _TRANSPOSE_BYTES = 256 << 10
 
 
@@ -113,9 +112,7 @@ class MemorySource(Source):
             return map(selection.apply, cut_roots(start, stop))
 
         strided = self.strided(roots) if request.takes_strides and as_stored else None
-        # Rows that need no decoding go so fast that Python's cost for each batch would show.
-        width = len(selection.names)
-        step = batch_rows(width) * (4 if width <= _FEW_COLUMNS else 1)
+        step = batch_rows(len(selection.names))
         for start in range(0, self.size, PARTITION_ROWS):
             starts = range(start, min(start + PARTITION_ROWS, self.size), step)
             in_place = _Slice(starts, *strided) if strided else None

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 PARTITION_ROWS = 1 << 19
-BATCH_ROWS = 1 << 16
+BATCH_ROWS = 1 << 18
 BATCH_BYTES = 32 << 20
-_PAIR, _FEW, _WIDE = 2, 8, 32  # columns
-_SHARED_BATCHES = 48  # of one column each, for a thread to take at once
+_BATCH_VALUES = 3 << 19
+_WIDE = 32  # columns
+_SHARED_VALUES = 3 << 20  # for a thread to take at once
 
 Item = TypeVar("Item")
 
@@ -17,10 +18,11 @@ def batch_rows(columns: int) -> int:
 
     It keeps several rows for each column, to outweigh the cost of adding up their products.
     """
-    affordable = BATCH_BYTES // (8 * max(columns, 1))
-    # Python's cost for each batch weighs against the room that it takes in the cache.
-    most = BATCH_ROWS * 2 if columns <= _PAIR else BATCH_ROWS // (1 if columns <= _FEW else 2)
-    return min(most, 1 << (max(affordable, 6 * columns, 1).bit_length() - 1))
+    columns = max(columns, 1)
+    # Python holds the GIL for some 60 µs a batch, which must be little beside the work on it.
+    ample = min(max(_BATCH_VALUES // columns, BATCH_ROWS // 8), BATCH_ROWS)
+    affordable = max(BATCH_BYTES // (8 * columns), 6 * columns)
+    return 1 << (min(ample, affordable).bit_length() - 1)
 
 
 def partition_rows(columns: int) -> int:
@@ -30,7 +32,7 @@ def partition_rows(columns: int) -> int:
 
 def share_rows(columns: int) -> int:
     """The least rows that a thread takes of shared columns. Each share costs a merge."""
-    return max(batch_rows(columns), BATCH_ROWS * _SHARED_BATCHES // columns)
+    return max(batch_rows(columns), _SHARED_VALUES // columns)
 
 
 def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[list[Item]]:
