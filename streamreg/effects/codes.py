@@ -1,25 +1,24 @@
-"""The levels and weights of rows, in a scratch file, and how they connect the levels.
-
-The first effect is the one with the most levels.
-"""
+"""The levels and weights of all rows, which several effects must go over many times."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streamreg.kernels import effect_sweeps
-from streamreg.kernels.compile import Codes, Floats, Mask
-from streamreg.kernels.effect_sums import SPARE_ROWS
-from streamreg.kernels.effect_sweeps import transfer
+from streamreg.engine import Held
+from streamreg.kernels.compile import Codes, Floats
+from streamreg.kernels.effect_sweeps import renumber, transfer
 from streamreg.storage import ScratchFile
 
-_PARTS = 4  # of a sweep, whatever the number of threads, so that it cannot change a bit
-_PART_BYTES = 32 << 20
+Result = TypeVar("Result")
+
+_MEMORY_BYTES = 128 << 20  # for codes, and as much again for the results of a sweep's parts
+_MOST_PARTS = 32
+_PART_COST = 8  # times the bytes of its result, which a part's rows must have to be worth it
 
 
 class RowCodes(NamedTuple):
@@ -27,106 +26,124 @@ class RowCodes(NamedTuple):
     """By effect and row."""
     weights: Floats
     """Empty for none."""
+    are_counts: bool = False
+    """Whether each row stands for as many unweighted ones as its weight says."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.weights.nbytes
 
 
-class CodeFile:
+Change = Callable[[RowCodes], RowCodes]
+"""It may reuse its argument's memory. It must pickle."""
+
+
+def distinct(runs: Sequence[RowCodes], sizes: Sequence[int]) -> RowCodes:
+    """Each combination of levels once, with its count. The rows must have no weights."""
+    keys = np.concatenate([np.ravel_multi_index(tuple(run.codes), sizes) for run in runs])
+    keys, counts = np.unique(keys, return_counts=True)
+    return RowCodes(np.array(np.unravel_index(keys, sizes), np.int32), counts.astype(float), True)
+
+
+def renumbered(numbers: Sequence[Codes], run: RowCodes) -> RowCodes:
+    for codes, own in zip(run.codes, numbers, strict=True):
+        renumber(codes, own)
+    return run
+
+
+class CodeStore:
+    """Runs of rows: in memory up to a limit, then in a scratch file, or on a cluster's workers."""
+
     def __init__(self, effects: int, threads: int) -> None:
-        self.effects, self.threads, self.rows = effects, threads, 0
-        self._file = ScratchFile()
-        self._runs: list[tuple[int, int, int]] = []
-        self._order, self._offsets = list(range(effects)), np.zeros((effects, 1), np.int32)
+        self.effects, self.threads = effects, threads
+        self._runs: list[Callable[[], RowCodes] | RowCodes] = []
+        self._file, self._nbytes = ScratchFile(), 0
+        self._held: list[Held] = []
+        self._sent = 0
 
     def close(self) -> None:
         self._file.close()
+        self._runs, self._held = [], []
 
-    def append(self, run: RowCodes) -> None:
-        if rows := run.codes.shape[1]:
-            self._runs.append((self._file.append(*run), rows, len(run.weights)))
-            self.rows += rows
+    def append(self, runs: Sequence[RowCodes] | Held, change: Change | None = None) -> None:
+        if isinstance(runs, Held):
+            self._held.append(runs.then(partial(_changed_copies, change)) if change else runs)
+            return
+        for run in map(change, runs) if change else runs:
+            self._nbytes += run.nbytes
+            if self._nbytes <= _MEMORY_BYTES:
+                self._runs.append(run)
+            else:
+                place = self._file.append(run.codes, run.weights), run.codes.shape, len(run.weights)
+                self._runs.append(partial(self._read, *place, run.are_counts))
 
-    def arrange(self, order: Sequence[int], offsets: Sequence[int]) -> None:
-        """From now on, read the effects in this order, with these added to their codes."""
-        self._order, self._offsets = list(order), np.array(offsets, np.int32)[:, None]
+    def change(self, change: Change) -> None:
+        self._held = [each.then(partial(_changed_copies, change)) for each in self._held]
+        for index, run in enumerate(self._runs):
+            self._runs[index] = partial(_after, run, change) if callable(run) else change(run)
 
-    def __iter__(self) -> Iterator[RowCodes]:
-        return map(self._read, self._runs)
+    def changed(self, change: Change) -> CodeStore:
+        """A new store, for a change that leaves its argument as it was."""
+        result = CodeStore(self.effects, self.threads)
+        for runs in (*([run] for run in _loaded(self._runs)), *self._held):
+            result.append(runs, change)
+        return result
+
+    def map(self, task: Callable[[Iterable[RowCodes]], Result], nbytes: int) -> Iterator[Result]:
+        """The task's result, of about `nbytes`, for each part of the rows. It must pickle.
+
+        The parts do not depend on the number of threads, so that cannot change a bit.
+        """
+        if self._held and self._sent > sum(each.nbytes for each in self._held):
+            # Going to the rows has by now cost more than fetching them would have.
+            while self._held:
+                self.append(self._held.pop(0).fetch())
+        if self._held:
+            for result in self._held[0].map(partial(_on_lists, task), self._held):
+                self._sent += 2 * nbytes
+                yield result
+        worth = min(self._nbytes // _PART_COST, _MEMORY_BYTES) // max(nbytes, 1)
+        parts = min(worth, len(self._runs), _MOST_PARTS) // 2 * 2
+        if parts:
+            with ThreadPoolExecutor(self.threads) as pool:
+                yield from pool.map(task, (_loaded(self._runs[i::parts]) for i in range(parts)))
+        elif self._runs or not self._held:
+            yield task(_loaded(self._runs))
 
     def sweep(self, sources: slice, targets: slice, source: Floats) -> Floats:
         """For each level of the target effects, the weighted sum over its rows of `source`'s."""
-
-        def part(runs: Sequence[tuple[int, int, int]]) -> Floats:
-            out = np.zeros(source.shape)
-            for codes, weights in map(self._read, runs):
-                transfer(codes[sources], codes[targets], weights, source, out)
-            return out
-
-        parts = min(_PARTS, len(self._runs)) if source.nbytes < _PART_BYTES else 1
-        if parts < 2:
-            return part(self._runs)
-        with ThreadPoolExecutor(self.threads) as pool:
-            total, *others = pool.map(part, [self._runs[i::parts] for i in range(parts)])
-        for other in others:
-            total += other
+        parts = self.map(partial(_swept, sources, targets, source), source.nbytes)
+        total = next(parts)
+        for part in parts:
+            total += part
         return total
 
-    def _read(self, place: tuple[int, int, int]) -> RowCodes:
-        start, rows, weights = place
-        run = RowCodes(np.empty((self.effects, rows), np.int32), np.empty(weights))
-        stored = (run.codes[self._order.index(effect)] for effect in range(self.effects))
-        self._file.read(start, *stored, run.weights)
-        for codes, offset in zip(run.codes, self._offsets, strict=True):
-            if offset:
-                codes += offset
+    def _read(self, start: int, shape: tuple[int, int], weights: int, counts: bool) -> RowCodes:
+        run = RowCodes(np.empty(shape, np.int32), np.empty(weights), counts)
+        self._file.read(start, run.codes, run.weights)
         return run
 
 
-@dataclass(frozen=True)
-class Links:
-    moves: Mask
-    """By later effect and level of the first: whether it occurs with several levels of that one."""
-    anchors: Codes
-    """In the same shape, one level that it occurs with."""
-    components: Codes
-    """By level of the later effects, the least level that movers connect it to."""
+def _loaded(runs: Iterable[Callable[[], RowCodes] | RowCodes]) -> Iterator[RowCodes]:
+    return (run() if callable(run) else run for run in runs)
 
 
-def find_links(codes: CodeFile, sizes: Sequence[int]) -> Links:
-    shape = len(sizes) - 1, sizes[0]
-    moves, anchors = np.zeros(shape, bool), np.full(shape, -1, np.int32)
-    parents = np.arange(sum(sizes), dtype=np.int32)
-    apart = sum(sizes[1:]) - len(sizes[1:])
-    for run in codes:
-        apart -= effect_sweeps.link(run.codes, anchors, moves, parents)
-        if not apart and moves.all():
-            break
-    effect_sweeps.flatten(parents)
-    return Links(moves, anchors, parents)
+def _after(read: Callable[[], RowCodes], change: Change) -> RowCodes:
+    return change(read())
 
 
-def peel_singletons(codes: CodeFile, table: Floats, frequency: bool) -> tuple[Mask, Mask]:
-    """Remove rows that are alone in a level, again and again. `table` has the sums by level.
-
-    Returns the levels that still have rows, and those left with the sums of one removed row.
-    """
-    levels = table.shape[1] - SPARE_ROWS
-    degrees, sums = np.zeros(levels, np.int64), np.zeros((levels, codes.effects), np.int32)
-    for run in codes:
-        effect_sweeps.tally_neighbours(
-            run.codes, run.weights if frequency else np.empty(0), degrees, sums
-        )
-    work = np.empty(levels + 1, np.int32), np.empty(codes.effects, np.int32)
-    alone = np.zeros(levels, bool)
-    effect_sweeps.peel(degrees, sums, *work, table, alone)
-    return degrees > 0, alone
+def _changed_copies(change: Change, runs: Sequence[RowCodes]) -> list[RowCodes]:
+    return [change(run._replace(codes=run.codes.copy())) for run in runs]
 
 
-def copy_movers(codes: CodeFile, movers: Mask, target: CodeFile) -> None:
-    """Copy the movers' rows, renumbering the levels as if the stayers had never been."""
-    numbers = (np.cumsum(movers) - 1).astype(np.int32)
-    stayers = len(movers) - int(np.count_nonzero(movers))
-    for run in codes:
-        rows = np.flatnonzero(movers[run.codes[0]])
-        chosen = run.codes[:, rows]
-        chosen[0] = numbers[chosen[0]]
-        chosen[1:] -= stayers
-        target.append(RowCodes(chosen, run.weights[rows] if len(run.weights) else run.weights))
+def _on_lists(
+    task: Callable[[Iterable[RowCodes]], Result], lists: Sequence[Sequence[RowCodes]]
+) -> Result:
+    return task(run for runs in lists for run in runs)
+
+
+def _swept(sources: slice, targets: slice, source: Floats, runs: Iterable[RowCodes]) -> Floats:
+    out = np.zeros(source.shape)
+    for codes, weights, _ in runs:
+        transfer(codes[sources], codes[targets], weights, source, out)
+    return out

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.design import Batch, Design
 from streamreg.effects.absorbed import Absorbed, absorb
-from streamreg.effects.codes import CodeFile, RowCodes
+from streamreg.effects.codes import CodeStore, RowCodes, distinct, renumbered
 from streamreg.effects.several import absorb_several
 from streamreg.effects.sums import EffectMoments, empty_moments
-from streamreg.engine import Runner
+from streamreg.engine import Bulk, Runner
+from streamreg.kernels.compile import Codes
+from streamreg.kernels.effect_sweeps import compress
 from streamreg.moments import Moments, Reweigh, Slots
 from streamreg.sources import ArrowBatch, Source
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once
+_FEWER = 4  # times, that distinct rows must be to repay their counts
 
 
 class Summed(NamedTuple):
@@ -44,7 +49,7 @@ def _summed(
     template: Moments, source: Source, runner: Runner, whole: Moments | None = None
 ) -> Summed:
     """The levels of `whole` stay known, so that a row with one of them is no error."""
-    with closing(CodeFile(len(template.design.effects), runner.local_threads)) as codes:
+    with closing(CodeStore(len(template.design.effects), runner.local_threads)) as codes:
         if codes.effects > 1:
             moments: Moments = _with_codes(template, source, runner, codes)
         else:
@@ -57,42 +62,54 @@ def _summed(
     return Summed(moments, absorb(moments))
 
 
-def _with_codes(template: Moments, source: Source, runner: Runner, codes: CodeFile) -> Moments:
+def _with_codes(template: Moments, source: Source, runner: Runner, codes: CodeStore) -> Moments:
     assert isinstance(template, EffectMoments)
-    moments = template.fresh()
-    with closing(
-        runner.stream(_Pieces(template), source, template.request, template.label)
-    ) as pieces:
-        for piece, runs in pieces:
-            numbers = moments.merge_levels(piece)
-            for run in runs:
-                for levels, number_of in zip(run.codes, numbers, strict=True):
-                    number_of.take(levels, out=levels, mode="clip")
-                codes.append(run)
+    moments, work = template.fresh(), _Pieces(template, runner.engine(source).is_remote)
+    with closing(runner.stream(work, source, template.request, template.label)) as items:
+        for piece, runs in zip(items, items, strict=True):
+            rows = runs.value if isinstance(runs, Bulk) else runs
+            codes.append(rows, partial(renumbered, moments.merge_levels(piece)))
     return moments
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pieces:
-    """The work on a partition: its moments, with its rows' levels as those moments number them."""
+    """The work on a partition: in turn, moments and the rows' levels as those number them."""
 
     template: EffectMoments
+    is_remote: bool
+    nbytes: int = 0
+    leaves_bulk = True
 
-    def __call__(
-        self, batches: Iterator[ArrowBatch]
-    ) -> Iterator[tuple[EffectMoments, list[RowCodes]]]:
+    def __call__(self, batches: Iterator[ArrowBatch]) -> Iterator[Any]:
         moments, runs, rows = self.template.fresh(), [], 0
         for arrow in batches:
             moments.add(batch := moments.read(arrow))
-            codes = np.compress(batch.keep, moments.slots.of_effects(batch.codes), axis=1)
-            runs.append(
-                RowCodes(codes, batch.weights[batch.keep] if len(batch.weights) else batch.weights)
-            )
+            runs.append(_kept_codes(batch, moments.slots.of_effects(batch.codes)))
+            self.nbytes = max(self.nbytes, moments.nbytes + sum(run.nbytes for run in runs))
             if (rows := rows + len(batch)) >= _PIECE_ROWS:
-                yield moments, runs
+                yield from (moments, self._packed(moments, runs))
                 moments, runs, rows = self.template.fresh(), [], 0
         if runs:
-            yield moments, runs
+            yield from (moments, self._packed(moments, runs))
+
+    def _packed(self, moments: EffectMoments, runs: list[RowCodes]) -> list[RowCodes] | Bulk:
+        """Finding the distinct rows is worth it if they are sure to be few, or have far to go."""
+        rows, sizes = moments.counts.rows, [effect.levels for effect in moments.effects]
+        if not rows:
+            return []
+        most = 2**62 if self.is_remote else rows // _FEWER
+        if math.prod(sizes) <= most and not any(len(run.weights) for run in runs):
+            few = distinct(runs, sizes)
+            if len(few.weights) <= rows // _FEWER:
+                return [few]
+        return Bulk(runs, sum(run.nbytes for run in runs))
+
+
+def _kept_codes(batch: Batch, codes: Codes) -> RowCodes:
+    kept = np.empty((len(codes), np.count_nonzero(batch.keep)), np.int32)
+    compress(codes, batch.keep, kept)
+    return RowCodes(kept, batch.weights[batch.keep] if len(batch.weights) else batch.weights)
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from streamreg.effects.absorbed import Absorbed, within_one, without_singletons
-from streamreg.effects.codes import CodeFile, Links, copy_movers, find_links, peel_singletons
-from streamreg.effects.sums import EffectMoments, EffectSums
+from streamreg.effects.codes import CodeStore, RowCodes
+from streamreg.effects.graph import Links, arranged, edges, find_links, only_movers, peel_singletons
+from streamreg.effects.sums import EffectMoments, EffectSums, level_table
 from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Integers, Mask
 from streamreg.kernels.double_double import add_to
-from streamreg.kernels.effect_sums import SPARE_ROWS
-from streamreg.kernels.effect_sweeps import WIDTH, subtract_exactly
+from streamreg.kernels.effect_sums import SPARE_ROWS, WIDTH
+from streamreg.kernels.effect_sweeps import subtract_exactly
 from streamreg.kernels.laplacian import LaplacianFactor, eliminate, substitute
 from streamreg.moments import ColumnFinder, Geometry, product, transposed
 
@@ -33,12 +35,12 @@ _MARGIN = 1e-4  # of a column's square: with this much left, cancellation costs 
 _LEVELS_AT_ONCE = 1 << 14
 
 
-def absorb_several(moments: EffectMoments, codes: CodeFile) -> Absorbed:
+def absorb_several(moments: EffectMoments, codes: CodeStore) -> Absorbed:
     """Accurate in every combination of the model's columns, however little is left of it."""
     order = sorted(range(codes.effects), key=lambda index: -moments.effects[index].levels)
     effects = [moments.effects[index] for index in order]
     offsets = list(accumulate((effect.levels for effect in effects), initial=0))
-    codes.arrange(order, offsets[:-1])
+    codes.change(partial(arranged, order, offsets))
     system, slots = _System(codes, effects), len(moments.slots)
     whole, within = moments.products.geometry(), within_one(moments, effects[0])
 
@@ -77,7 +79,7 @@ def absorb_several(moments: EffectMoments, codes: CodeFile) -> Absorbed:
 class _System:
     """The normal equations of all the effects, the one with the most levels first."""
 
-    def __init__(self, codes: CodeFile, effects: Sequence[EffectSums]) -> None:
+    def __init__(self, codes: CodeStore, effects: Sequence[EffectSums]) -> None:
         self.codes, self._rows = codes, effects[0].rows
         self._sizes = [effect.levels for effect in effects]
         self.weights = np.concatenate([effect.weights for effect in effects])
@@ -145,7 +147,7 @@ def _refined(
     return effects + correction, within
 
 
-def _take_out(codes: CodeFile, effects: Floats, by_level: Floats, products: Floats) -> None:
+def _take_out(codes: CodeStore, effects: Floats, by_level: Floats, products: Floats) -> None:
     """Subtract effects a from the columns, whose sums by level go from b to c.
 
     Their products lose aᵀb + cᵀa.
@@ -154,9 +156,16 @@ def _take_out(codes: CodeFile, effects: Floats, by_level: Floats, products: Floa
     step = np.zeros(by_level.shape)
     step[0, :, :count] = effects
     add_to(products, -_summed_products(step, by_level)[:, :count, :count])
-    for run in codes:
-        subtract_exactly(*run, step[0], by_level)
+    for part in codes.map(partial(_taken, step[0]), step.nbytes):
+        add_to(by_level, part)
     add_to(products, -_summed_products(by_level, step)[:, :count, :count])
+
+
+def _taken(effects: Floats, runs: Iterable[RowCodes]) -> Floats:
+    sums = np.zeros((2, *effects.shape))
+    for run in runs:
+        subtract_exactly(*run, effects, sums)
+    return sums
 
 
 def _summed_products(a: Floats, b: Floats) -> Floats:
@@ -173,8 +182,9 @@ def _summed_products(a: Floats, b: Floats) -> Floats:
 def _stacked(effects: Sequence[EffectSums]) -> Floats:
     """The sums of all the effects' levels in one table, with the spare rows that kernels need."""
     parts = [effect.table[:, : effect.levels] for effect in effects]
-    spare = np.zeros((2, SPARE_ROWS, parts[0].shape[2]))
-    return np.concatenate([*parts, spare], axis=1)
+    table = level_table(sum(effect.levels for effect in effects), parts[0].shape[2])
+    np.concatenate(parts, axis=1, out=table[:, :-SPARE_ROWS])
+    return table
 
 
 def _whole_vectors(count: int) -> int:
@@ -189,7 +199,7 @@ def _random_effects(first: int, levels: int) -> Floats:
 
 
 def _solve(
-    codes: CodeFile,
+    codes: CodeStore,
     sizes: list[int],
     weights: Floats,
     links: Links,
@@ -198,10 +208,9 @@ def _solve(
 ) -> tuple[Floats, Floats]:
     """Stayers add nothing to the equations, so where they are most of the rows they are skipped."""
     movers = np.asarray(links.moves.any(axis=0))
-    if 2 * rows[movers].sum() > codes.rows:
+    if 2 * rows[movers].sum() > rows.sum():
         return Equations(codes, sizes, weights, links.moves).solve(right)
-    with closing(CodeFile(codes.effects, codes.threads)) as fewer:
-        copy_movers(codes, movers, fewer)
+    with closing(only_movers(codes, movers)) as fewer:
         weights = np.concatenate([weights[: sizes[0]][movers], weights[sizes[0] :]])
         sizes = [int(np.count_nonzero(movers)), *sizes[1:]]
         return Equations(fewer, sizes, weights, links.moves[:, movers]).solve(right)
@@ -214,7 +223,9 @@ class Equations:
     each level of the later effects.
     """
 
-    def __init__(self, codes: CodeFile, sizes: Sequence[int], weights: Floats, moves: Mask) -> None:
+    def __init__(
+        self, codes: CodeStore, sizes: Sequence[int], weights: Floats, moves: Mask
+    ) -> None:
         """`weights` has the total of every level, and `moves` is as in `Links`."""
         self._codes, self._sizes, self._moves = codes, sizes, moves
         self._first_weights, self._later_weights = np.split(weights[:, None], sizes[:1])
@@ -287,16 +298,9 @@ class Equations:
         return precondition
 
     def _factor(self, effect: int, span: tuple[int, int]) -> LaplacianFactor:
-        from scipy import sparse
-
         first, size = self._sizes[0], span[1] - span[0]
-        edges = sparse.csr_array((first, size))
-        for codes, weights in self._codes:
-            rows = np.flatnonzero(self._moves[effect - 1, codes[0]])
-            places = codes[0, rows], codes[effect, rows] - (first + span[0])
-            values = weights[rows] if len(weights) else np.ones(len(rows))
-            edges += sparse.csr_array((values, places), shape=edges.shape)
-        listed = edges.tocoo()
+        levels = range(first + span[0], first + span[1])
+        listed = edges(self._codes, self._moves[effect - 1], effect, levels).tocoo()
         movers, numbers = np.unique(listed.row, return_inverse=True)
         ends = np.column_stack([listed.col, size + numbers]).astype(np.int32).ravel()
         return eliminate(ends, listed.data, size + len(movers), size)

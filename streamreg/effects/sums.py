@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.design import Batch, Design, grown
+from streamreg.design import Batch, Design
 from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers
-from streamreg.kernels.effect_sums import SPARE_ROWS, add_by_level, merge_levels
+from streamreg.kernels.effect_sums import SPARE_ROWS, WIDTH, add_by_level, merge_levels
 from streamreg.kernels.origins import scale_sums
 from streamreg.kernels.tiles import BatchView
-from streamreg.kernels.workspace import workspace
+from streamreg.kernels.workspace import aligned_zeros, workspace
 from streamreg.moments import Moments, Reweigh
 from streamreg.storage import checked, require
 
@@ -21,7 +21,7 @@ from streamreg.storage import checked, require
 class EffectSums:
     def __init__(self) -> None:
         self.levels = 0
-        self.table = np.zeros((2, 0, 0))
+        self.table = level_table(0, 0)
         """By part, level and slot, about the origin of the products. Later rows are zero."""
         self._rows = np.zeros(1, np.int64)
 
@@ -40,17 +40,15 @@ class EffectSums:
         return np.where(self.rows > 0, self.sums[:, 0], 1.0)
 
     def copy(self) -> EffectSums:
-        result = EffectSums()
-        result.extend(self.levels, self.table.shape[2])
-        result.table[:, : self.levels], result.rows[:] = self.table[:, : self.levels], self.rows
-        return result
+        return _effect_sums(self.table[:, : self.levels], self.rows)
 
     def extend(self, levels: int, slots: int) -> None:
-        if slots > self.table.shape[2]:
-            self.table = np.pad(self.table, ((0, 0), (0, 0), (0, slots - self.table.shape[2])))
-        self.table = grown(self.table, levels + SPARE_ROWS)
-        if levels > len(self._rows):
-            self._rows = np.pad(self._rows, (0, self.table.shape[1] - len(self._rows)))
+        _, capacity, width = self.table.shape
+        if levels + SPARE_ROWS > capacity or slots > width:
+            # Rows that are never touched take no memory.
+            old, self.table = self.table, level_table(2 * levels, max(slots, width))
+            self.table[:, : self.levels, :width] = old[:, : self.levels]
+            self._rows = np.pad(self.rows, (0, self.table.shape[1] - self.levels))
         self.levels = levels
 
     def add(self, view: BatchView, sparse: Sparse, origin: Floats, codes: Codes) -> None:
@@ -58,10 +56,12 @@ class EffectSums:
         add_by_level(view, sparse, origin, *buffers, codes, self.table, self._rows)
 
     def move(self, slots: Integers, origin: Floats, target: Floats) -> None:
-        if (origin != target).any():
-            old, self.table = self.table, np.zeros(self.table.shape)
+        if (origin != target).any() and self.rows.any():
+            _, capacity, width = self.table.shape
+            old, self.table = self.table, level_table(capacity - SPARE_ROWS, width)
             same = np.arange(self.levels, dtype=np.int32), np.arange(len(slots))
-            merge_levels(self.table, target, old, slots, origin, *same)
+            rows, self._rows = self._rows, np.zeros(capacity, np.int64)
+            merge_levels(self.table, target, old, slots, origin, *same, self._rows, rows)
 
     def merge(
         self,
@@ -72,8 +72,11 @@ class EffectSums:
         places: Integers,
     ) -> None:
         """`origins` are this one's and that of `later`, whose `slots` go to `places`."""
-        merge_levels(self.table, origins[0], later.table, slots, origins[1], codes, places)
-        self._rows[codes] += later.rows
+        theirs = later.table, slots, origins[1], codes, places
+        merge_levels(self.table, origins[0], *theirs, self._rows, later.rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _effect_sums, (self.table[:, : self.levels], self.rows)
 
     def snapshot(self) -> dict[str, Any]:
         return {"rows": self.rows, "sums": self.table[:, : self.levels]}
@@ -86,6 +89,19 @@ class EffectSums:
             used[:] = checked(saved["sums"], used.shape, "the sums of an effect")
 
 
+def _effect_sums(table: Floats, rows: Integers) -> EffectSums:
+    result = EffectSums()
+    result.extend(*table.shape[1:])
+    result.table[:, : len(rows)], result.rows[:] = table, rows
+    return result
+
+
+def level_table(levels: int, slots: int) -> Floats:
+    """Zeros by part, level and slot, laid out as `kernels.effect_sums` needs them."""
+    table = aligned_zeros(levels + SPARE_ROWS, 2, -(-slots // WIDTH) * WIDTH)
+    return table.transpose(1, 0, 2)[:, :, :slots]
+
+
 class EffectMoments(Moments):
     """The sums of products, and the sums in each level of each fixed effect."""
 
@@ -95,7 +111,9 @@ class EffectMoments(Moments):
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + sum(2 * effect.sums.nbytes for effect in self.effects)
+        return super().nbytes + sum(
+            effect.levels * effect.table.strides[1] for effect in self.effects
+        )
 
     def copy(self) -> Self:
         result = super().copy()

@@ -1,10 +1,10 @@
 """Passes, and the engines that run them over a source."""
 
-from streamreg.engine.base import AnyPass, Engine, Finished, Pass, Work
+from streamreg.engine.base import AnyPass, Bulk, Engine, Finished, Held, Pass, Work
 from streamreg.engine.checkpoint import Checkpoint
 from streamreg.engine.dask import Dask
 from streamreg.engine.executors import Futures
 from streamreg.engine.runner import Runner
-from streamreg.engine.threads import Threads
+from streamreg.engine.threads import BACKLOG, Threads
 
 Runner.engines = [Threads, Dask, Futures]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -55,7 +55,10 @@ class Pass(ABC):
 AnyPass = TypeVar("AnyPass", bound=Pass)
 Result = TypeVar("Result")
 Work = Callable[[Iterator[ArrowBatch]], Iterable[Result]]
-"""Turns the batches of one partition into results."""
+"""Turns the batches of one partition into results.
+
+It may have `nbytes`, the memory of a partition's results, and sets `leaves_bulk` if any is `Bulk`.
+"""
 
 
 @dataclass
@@ -80,11 +83,34 @@ class Finished(NamedTuple):
     size: int
 
 
+class Bulk(NamedTuple):
+    """A result that is better left on its worker. An engine that can do so gives a `Held`."""
+
+    value: Any
+    nbytes: int
+
+
+class Held(ABC):
+    """A value on a worker. Functions of it must leave it as it was."""
+
+    nbytes: int
+
+    @abstractmethod
+    def fetch(self) -> Any: ...
+
+    @abstractmethod
+    def then(self, function: Callable[[Any], Any]) -> Held: ...
+
+    @abstractmethod
+    def map(self, function: Callable[[list[Any]], Result], values: Sequence[Held]) -> list[Result]:
+        """The function of each part of the values, which are from the same engine as this one."""
+
+
 class Engine(ABC):
     """Where the work on partitions runs."""
 
-    writes_on_workers = False
-    """Whether results should be written where they are made."""
+    is_remote = False
+    """Whether results are costly to fetch, and so are written or left where they are made."""
 
     def __init__(self, executor: Any, threads: int | None) -> None:
         self.executor, self.threads = executor, threads

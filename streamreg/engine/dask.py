@@ -4,13 +4,18 @@ Dask reruns a task whose worker died and keeps one result of it, so no row count
 a task must leave its inputs as they were.
 """
 
+from __future__ import annotations
+
 import copy
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import call
 from typing import Any
 
-from streamreg.engine.base import AnyPass, Engine, Finished, Result, Summarize, Work
+from streamreg.engine.base import AnyPass, Bulk, Engine, Finished, Held, Result, Summarize, Work
 from streamreg.engine.executors import submitted_in_order, unusable, work_on
 from streamreg.engine.progress import Progress
 from streamreg.sources import Partition
@@ -20,7 +25,7 @@ _TASKS_PER_THREAD = 32  # submitted ahead
 
 
 class Dask(Engine):
-    writes_on_workers = True
+    is_remote = True
 
     @staticmethod
     def accepts(executor: Any) -> bool:
@@ -29,8 +34,10 @@ class Dask(Engine):
     def run(
         self, work: Work[Result], tasks: Iterator[Partition], progress: Progress
     ) -> Generator[Result | Finished, None, None]:
-        threads = self._worker_threads()
-        return submitted_in_order(self._submitter(work), tasks, threads)
+        threads, submit = self._worker_threads(), self._submitter(work)
+        if getattr(work, "leaves_bulk", False):
+            return submitted_in_order(lambda task: _Lightened(submit(task)), tasks, threads)
+        return submitted_in_order(submit, tasks, threads)
 
     def summaries(
         self, template: AnyPass, tasks: Iterator[Partition], progress: Progress
@@ -86,6 +93,63 @@ class Dask(Engine):
             return client.submit(_work_on_partition, shared, _Opaque(partition), pure=False)
 
         return submit
+
+
+class _Lightened:
+    """The future of a task's results, of which the bulk stays on the worker."""
+
+    def __init__(self, whole: Any) -> None:
+        self._whole, self._light = whole, _applied(_without_bulk, whole)
+        self.cancel = whole.cancel
+
+    def result(self) -> list[Any]:
+        return [
+            _OnWorker(_applied(partial(_bulk_at, index), self._whole), item.nbytes)
+            if isinstance(item, Bulk)
+            else item
+            for index, item in enumerate(self._light.result())
+        ]
+
+
+def _without_bulk(results: list[Any]) -> list[Any]:
+    return [item._replace(value=None) if isinstance(item, Bulk) else item for item in results]
+
+
+def _bulk_at(index: int, results: list[Any]) -> Any:
+    return results[index].value
+
+
+@dataclass
+class _OnWorker(Held):
+    future: Any
+    nbytes: int
+
+    def fetch(self) -> Any:
+        return self.future.result()
+
+    def then(self, function: Callable[[Any], Any]) -> Held:
+        return _OnWorker(_applied(function, self.future), self.nbytes)
+
+    def map(self, function: Callable[[list[Any]], Result], values: Sequence[Any]) -> list[Result]:
+        """One part for each worker, so that the function's own data travels as little as can be."""
+        from distributed import wait
+
+        client, futures = self.future.client, [each.future for each in values]
+        wait(futures)
+        places, parts = client.who_has(futures), defaultdict(list)
+        for future in futures:
+            parts[min(places[future.key], default=None)].append(future)
+        shared = client.submit(_unwrapped, _Opaque(function), pure=False)
+        results = [client.submit(call, shared, part, pure=False) for part in parts.values()]
+        return client.gather(results)  # type: ignore[no-any-return]
+
+
+def _applied(function: Callable[[Any], Any], future: Any) -> Any:
+    return future.client.submit(_call_opaque, _Opaque(function), future, pure=False)
+
+
+def _call_opaque(function: _Opaque, value: Any) -> Any:
+    return function.value(value)
 
 
 class _Opaque:

@@ -45,12 +45,15 @@ class Futures(Engine):
 
 
 def submitted_in_order(
-    submit: Callable[[Partition], Future[list[Result]]],
+    submit: Callable[[Partition], Any],
     partitions: Iterator[Partition],
     workers: int,
 ) -> Generator[Result | Finished, None, None]:
-    """The results of each partition in turn, with enough submitted to keep `workers` busy."""
-    started: deque[tuple[int, Future[list[Result]]]] = deque()
+    """The results of each partition in turn, with enough submitted to keep `workers` busy.
+
+    `submit` gives a future: something with `result` and `cancel`.
+    """
+    started: deque[tuple[int, Any]] = deque()
 
     def collect() -> list[Result | Finished]:
         size, future = started.popleft()

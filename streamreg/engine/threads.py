@@ -17,9 +17,9 @@ from streamreg.sources import ArrowBatch, Partition
 
 _Results = queue.Queue[Any]
 
-_BACKLOG = 16  # results that a partition may have ready before its turn
+BACKLOG = 8  # results that a partition may have ready before its turn
 _POLL_SECONDS = 0.1
-BUDGET_BYTES = 512 << 20  # for the summaries of all tasks that have started
+BUDGET_BYTES = 900 << 20  # for all threads' reading, and the results that are not yet collected
 _FEW_TASKS = 4  # that start before a batch has shown how large a summary is
 
 
@@ -74,7 +74,7 @@ class _Pool:
         self, work: Work[Any], threads: int, spare_cores: bool, progress: Progress
     ) -> None:
         self._work, self._threads, self._spare_cores = work, threads, spare_cores
-        self._progress = progress
+        self._progress, self._reading = progress, 1
         self._stopped, self._measured = threading.Event(), threading.Event()
         self._tasks: queue.SimpleQueue[tuple[Partition, _Results] | None] = queue.SimpleQueue()
         self.workers: list[threading.Thread] = []
@@ -84,9 +84,10 @@ class _Pool:
         started: deque[tuple[int, _Results]] = deque()
         try:
             for partition in partitions:
+                self._reading = max(self._reading, partition.nbytes)
                 started.append((partition.size, self._submit(partition, len(started))))
-                if len(started) >= _FEW_TASKS:
-                    self._measured.wait()
+                while len(started) >= _FEW_TASKS and not self._measured.wait(_POLL_SECONDS):
+                    self._progress.advance()
                 while len(started) >= self._most_tasks():
                     yield from self._collect(*started.popleft())
             while started:
@@ -94,10 +95,16 @@ class _Pool:
         finally:
             self.stop()
 
+    def _most_threads(self) -> int:
+        """Each reads a partition, and has its results and often an earlier one's in memory."""
+        each = self._reading + 2 * getattr(self._work, "nbytes", 0)
+        return min(self._threads, max(BUDGET_BYTES // each, 2))
+
     def _most_tasks(self) -> int:
         """That may be running, waiting or done but not collected."""
-        affordable = BUDGET_BYTES // max(getattr(self._work, "nbytes", 0), 1)
-        return min(self._threads + max(1, self._threads // 2) + 1, max(affordable, 2))
+        threads = self._most_threads()
+        spare = (BUDGET_BYTES - threads * self._reading) // (getattr(self._work, "nbytes", 0) + 1)
+        return max(min(threads + threads // 2 + 1, spare), 2)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -106,11 +113,11 @@ class _Pool:
 
     def _submit(self, partition: Partition, under_way: int) -> _Results:
         # A thread keeps its working memory, so none starts while another is sure to be idle.
-        if len(self.workers) < min(self._threads, under_way + 1):
+        if len(self.workers) < min(self._most_threads(), under_way + 1):
             worker = threading.Thread(target=self._serve, name="streamreg", daemon=True)
             worker.start()
             self.workers.append(worker)
-        results = _Results(_BACKLOG)
+        results = _Results(BACKLOG)
         self._tasks.put((partition, results))
         return results
 

@@ -9,6 +9,7 @@ from streamreg.kernels.compile import Floats, helper, inline
 from streamreg.kernels.intrinsics import (
     LANES,
     Vector,
+    even_and_odd,
     fma,
     lane,
     load,
@@ -19,6 +20,7 @@ from streamreg.kernels.intrinsics import (
 )
 
 Pair = tuple[Vector, Vector]
+_HALVINGS = LANES.bit_length() - 1
 
 
 @inline
@@ -107,11 +109,11 @@ def dot(a: Pair, b: Pair, length: int) -> Pair:
 
 @inline
 def sum_lanes(high: Vector, low: Vector) -> Pair:
-    result, rest = 0.0, 0.0
-    for i in range(LANES):
-        result, error_of_lane = two_sum(result, lane(high, i))
-        rest += error_of_lane + lane(low, i)
-    return two_sum(result, rest)
+    for _ in range(_HALVINGS):
+        highs, lows = even_and_odd(high), even_and_odd(low)
+        high, error = two_sum(highs[0], highs[1])
+        low = error + (lows[0] + lows[1])
+    return two_sum(lane(high, 0), lane(low, 0))
 
 
 @inline

@@ -1,38 +1,71 @@
 """Sweeps over the level codes of rows, for two or more fixed effects.
 
 codes[q, r] is the level of effect q in row r. All effects' levels are numbered in one sequence.
+The rows of tables by level are a multiple of WIDTH long.
 """
 
 import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, inline, kernel
-from streamreg.kernels.intrinsics import load_block, splat, store_block
-
-WIDTH = 4
-"""The rows of `source` and `out` are a multiple of this long."""
+from streamreg.kernels.effect_sums import WIDTH
+from streamreg.kernels.intrinsics import (
+    LOOK_AHEAD,
+    load_block,
+    prefetch_row,
+    splat,
+    start_of,
+    store_block,
+)
 
 
 @kernel
 def transfer(sources: Codes, targets: Codes, weights: Floats, source: Floats, out: Floats) -> None:
     """out[each target of row r] += weights[r] · Σ source[each source of row r]"""
-    for j in range(0, out.shape[1], WIDTH):
-        for r in range(sources.shape[1]):
-            value = splat(0.0, WIDTH)
-            for q in range(len(sources)):
-                value = value + load_block(source, sources[q, r], j, 1, WIDTH)
+    rows, last = sources.shape[1], len(sources) - 1
+    # The first effect has the most levels, so its rows are the ones to prefetch.
+    first_source, first_target = start_of(sources), start_of(targets)
+    for r in range(rows):
+        later = min(r + LOOK_AHEAD, rows - 1)
+        prefetch_row(source, first_source[later])
+        prefetch_row(out, first_target[later])
+        for j in range(0, out.shape[1], WIDTH):
+            value = load_block(source, first_source[r], j, 1, WIDTH)
+            for q in range(last):
+                value = value + load_block(source, first_source[(q + 1) * rows + r], j, 1, WIDTH)
             if len(weights):
                 value = value * weights[r]
             for q in range(len(targets)):
-                level = targets[q, r]
+                level = first_target[q * rows + r]
                 store_block(out, level, j, 1, load_block(out, level, j, 1, WIDTH) + value)
 
 
 @kernel
-def subtract_exactly(codes: Codes, weights: Floats, effects: Floats, sums: Floats) -> None:
+def renumber(codes: Codes, numbers: Codes) -> None:
+    """codes = numbers[codes]"""
+    for r in range(len(codes)):
+        codes[r] = numbers[np.uint32(codes[r])]
+
+
+@kernel
+def compress(codes: Codes, keep: Mask, out: Codes) -> None:
+    """out = codes[:, keep]"""
+    for q in range(len(codes)):
+        source, target, at = start_of(codes[q]), start_of(out[q]), 0
+        for r in range(len(keep)):
+            if at == out.shape[1]:
+                break
+            target[at] = source[r]
+            at += keep[r]
+
+
+@kernel
+def subtract_exactly(
+    codes: Codes, weights: Floats, are_counts: bool, effects: Floats, sums: Floats
+) -> None:
     """sums[:, each level of row r] −= weights[r] · Σ effects[each level of row r], in double-double
 
-    A weight is the square of its rounded root, as it is in the sums.
+    A weight is the square of its rounded root, as it is in the sums, unless it counts rows.
     """
     zero = splat(0.0, WIDTH)
     for j in range(0, effects.shape[1], WIDTH):
@@ -40,7 +73,9 @@ def subtract_exactly(codes: Codes, weights: Floats, effects: Floats, sums: Float
             value = zero, zero
             for q in range(len(codes)):
                 value = dd.add(value, (zero - load_block(effects, codes[q, r], j, 1, WIDTH), zero))
-            if len(weights):
+            if are_counts:
+                value = dd.multiply(value, (splat(weights[r], WIDTH), zero))
+            elif len(weights):
                 root = splat(np.sqrt(weights[r]), WIDTH), zero
                 value = dd.multiply(value, dd.multiply(root, root))
             for q in range(len(codes)):
@@ -69,15 +104,39 @@ def link(codes: Codes, anchors: Codes, moves: Mask, parents: Codes) -> int:
     joins = 0
     for q in range(len(anchors)):
         for r in range(codes.shape[1]):
-            first, level = codes[0, r], codes[q + 1, r]
-            if anchors[q, first] < 0:
-                anchors[q, first] = level
-            elif anchors[q, first] != level:
-                moves[q, first] = True
-                a, b = _root(parents, anchors[q, first]), _root(parents, level)
-                parents[max(a, b)] = min(a, b)
-                joins += a != b
+            joins += _note(q, codes[0, r], codes[q + 1, r], anchors, moves, parents)
     return joins
+
+
+@inline
+def _note(q: int, first: int, level: int, anchors: Codes, moves: Mask, parents: Codes) -> bool:
+    if anchors[q, first] < 0:
+        anchors[q, first] = level
+    if anchors[q, first] == level:
+        return False
+    moves[q, first] = True
+    return _join(parents, anchors[q, first], level)
+
+
+@inline
+def _join(parents: Codes, one: int, other: int) -> bool:
+    a, b = _root(parents, one), _root(parents, other)
+    parents[max(a, b)] = min(a, b)
+    return a != b
+
+
+@kernel
+def merge_links(
+    anchors: Codes, moves: Mask, parents: Codes, their_anchors: Codes, moved: Mask, theirs: Codes
+) -> None:
+    """Take in what `link` found in other rows."""
+    for level in range(len(parents)):
+        _join(parents, level, theirs[level])
+    for q in range(len(anchors)):
+        for first in range(anchors.shape[1]):
+            moves[q, first] |= moved[q, first]
+            if their_anchors[q, first] >= 0:
+                _note(q, first, their_anchors[q, first], anchors, moves, parents)
 
 
 @kernel

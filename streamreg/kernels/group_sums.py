@@ -1,10 +1,12 @@
 """Sums of products for each of many groups.
 
-Rows come in any order, so each costs a cache miss. All that a group holds is therefore one
-contiguous record: a header, then the high parts of its packed lower triangle, then the low parts.
+A batch is sorted by group, so that a group's sums are gone through once for all its rows. All that
+a group holds is one record: a header, then the high parts of its packed lower triangle, then the
+low parts.
 
 A group's origin is one of its own rows, and never one much lighter than its heaviest. That puts it
-within a few √n standard deviations of the mean, a negligible loss in double-double.
+within a few √n standard deviations of the mean, a negligible loss in double-double. In a column
+where 0 is about as near, it is 0, which makes shifting and merging exact and cheap.
 """
 
 from typing import NamedTuple
@@ -12,41 +14,51 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.compile import Codes, Floats, helper, inline, kernel
+from streamreg.kernels.compile import Codes, Floats, Mask, helper, inline, kernel
 from streamreg.kernels.intrinsics import (
     LANES,
+    LOOK_AHEAD,
     Pointer,
+    Vector,
     advanced,
+    fma,
     load,
+    multiply_add,
     prefetch,
+    product_error,
     round_up,
     splat,
+    sqrt,
     start_of,
+    store,
+    total,
     where_less,
 )
-from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile, transpose_rows
+from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile
 from streamreg.kernels.workspace import aligned_zeros
 
 # The header. The origin of column j is at ORIGIN + j; the constant has none.
 OBSERVATIONS, _ORIGIN_WEIGHT, ORIGIN = 0, 1, 1
 _LINE = 8  # numbers in a cache line
-_MANY_COLUMNS = 9  # from which one row's products fill the lanes of vectors
-_MOST_FETCHED = 256 * _LINE
+_MOST_FETCHED = 32 * _LINE
 _MUCH_HEAVIER = 16.0
-_AHEAD = 16  # groups between prefetching a record and merging it
+_NEAR_ZERO = 4.0  # times the range of a group's first rows
+_AHEAD = 8  # groups between prefetching a record and needing it
+_FIRST_LANE = np.eye(1, 2 * LANES)[0]
+_RUN = 32  # rows whose products are summed in registers
+_HEIGHT = 4  # lines of the triangle that are summed together
 
 
 class Run(NamedTuple):
     """Working memory."""
 
-    zeros: Floats
-    ramp: Floats
-    """0, 1, 2, ..."""
-    origins: Floats
-    """Of one column, by row of the tile."""
-    by_product: Floats
-    """Like `by_row`, for as many rows as a vector has lanes."""
-    by_row: Floats
+    rows: Floats
+    """Shifted and weighted, by part, row and column."""
+    bounds: Floats
+    """By column, 1.5 times its norm."""
+    triangle: Floats
+    inside: Floats
+    """By column, 1, and after the last 0."""
 
 
 @inline
@@ -65,11 +77,10 @@ def record_width(columns: int) -> int:
 
 
 def new_run(columns: int) -> Run:
-    products = _lines(place(columns, 0))
-    products = products if columns < _MANY_COLUMNS else _lines(columns)
-    shapes = (TILE_ROWS,), (2, products, LANES), (2, LANES, products)
-    ramp = np.arange(float(_lines(columns)))
-    return Run(np.zeros(columns), ramp, *(aligned_zeros(*shape) for shape in shapes))
+    width = _lines(columns)
+    inside = np.where(np.arange(width) < columns, 1.0, 0.0)
+    triangle = aligned_zeros(2, 1, place(width, 0) + 2 * _LINE)
+    return Run(aligned_zeros(2, _RUN, width), aligned_zeros(width), triangle, inside)
 
 
 @inline
@@ -89,102 +100,158 @@ def entry(sums: dd.Pair, i: int, j: int) -> dd.Pair:
 
 
 @kernel
-def accumulate_groups(
-    view: BatchView,
-    weights: Floats,
-    frequency: bool,
-    groups: Codes,
-    records: Floats,
-    tile: Tile,
-    run: Run,
-) -> None:
-    """records[groups[r]] += weights[r] · z·zᵀ, z = row r − its group's origin, in double-double.
-
-    `view` must be unweighted, since the shift comes before the weight.
-    """
-    rows, columns, values = len(view.keep), len(view.products), tile.values
-    roots, target = start_of(values), start_of(run.by_row)
-    ahead = TILE_ROWS if columns < _MANY_COLUMNS else 2
+def copy_rows(view: BatchView, weights: Floats, zeros: Floats, tile: Tile, out: Floats) -> bool:
+    """out[r, part] = row r, with its weight for the constant. False if it needs a second part."""
+    rows, parts, columns = len(view.keep), out.shape[1], out.shape[2]
     for start in range(0, rows, TILE_ROWS):
-        count, codes = min(TILE_ROWS, rows - start), advanced(start_of(groups), start)
-        load_tile(view, start, count, run.zeros, tile, True)
-        for r in range(count):
-            if roots[r] == 0:
-                continue
-            record, weight = record_of(records, codes[r]), 1.0
-            if len(weights):
-                weight = weights[start + r]
-                roots[r] = np.sqrt(weight)
-            record[OBSERVATIONS] += weight if frequency else 1.0
-            if weight > _MUCH_HEAVIER * record[_ORIGIN_WEIGHT]:
-                for j in range(1, columns):
-                    target[j] = values[0, j, r]
-                _move(record, columns, target, weight)
-        _shift(values, count, codes, records, columns, run.origins)
-        for first in range(0, count, LANES):
-            if columns < _MANY_COLUMNS:
-                _multiply(values, first, columns, run)
-            else:
-                transpose_rows(values, first, columns, run.by_row, 0)
-            for r in range(first, first + LANES):
-                # Later rows' records arrive while this one's arithmetic is done.
-                _prefetch_record(records, groups, start + r + ahead)
-                if roots[r] != 0:
-                    sums = triangle(record_of(records, codes[r]), columns)
-                    own = dd.row(run.by_row, r - first)
-                    if columns < _MANY_COLUMNS:
-                        dd.add_row(sums, own, place(columns, 0))
-                    else:
-                        _add_products(sums, own, columns, run.ramp)
+        count = min(TILE_ROWS, rows - start)
+        if load_tile(view, start, count, zeros, tile, True) and parts == 1:
+            return False
+        for part in range(parts):
+            for j in range(columns):
+                source, target = start_of(tile.values[part, j]), start_of(out[start, part, j:])
+                if j == part == 0 and len(weights):
+                    source = start_of(weights[start:])
+                for r in range(count):
+                    target[r * parts * columns] = source[r]
+    return True
 
 
-@inline
-def _shift(
-    values: Floats, count: int, codes: Pointer, records: Floats, columns: int, origins: Floats
+@kernel
+def sort_by_group(groups: Codes, keep: Mask, ends: Codes, order: Codes) -> None:
+    """Order the kept rows by group, and leave in `ends`, which comes zeroed, where each stops."""
+    for r in range(len(groups)):
+        ends[np.uint32(groups[r])] += keep[r]
+    before = 0
+    for group in range(len(ends)):
+        ends[group], before = before, before + ends[group]
+    for r in range(len(groups)):
+        prefetch(advanced(start_of(order), ends[groups[min(r + LOOK_AHEAD, len(groups) - 1)]]))
+        if keep[r]:
+            group = np.uint32(groups[r])
+            order[np.uint32(ends[group])] = r
+            ends[group] += 1
+
+
+@kernel
+def accumulate_groups(
+    rows: Floats, order: Codes, ends: Codes, frequency: bool, records: Floats, run: Run
 ) -> None:
-    """values[j, r] = √weight · (values[j, r] − the origin of row r's group)"""
-    zero = splat(0.0, LANES)
-    for j in range(1, columns):
+    """records[g] += Σ w·z·zᵀ over its rows, z = row − the group's origin, in double-double."""
+    columns, start = rows.shape[2], 0
+    for group in range(len(ends)):
+        record = record_of(records, group)
+        if group + _AHEAD < len(ends) and ends[group + _AHEAD] > ends[group + _AHEAD - 1]:
+            _prefetch_record(records, group + _AHEAD)
+        while start < ends[group]:
+            count = min(ends[group] - start, _RUN)
+            _settle_origin(rows, order, start, count, frequency, record)
+            has_low = _shift(rows, order, start, count, record, run)
+            _multiply(count, columns, has_low, run)
+            dd.add_row(triangle(record, columns), dd.row(run.triangle, 0), place(columns, 0))
+            start += count
+
+
+@inline
+def _row(rows: Floats, order: Codes, index: int) -> Pointer:
+    return advanced(start_of(rows), start_of(order)[index] * (rows.strides[0] // 8))
+
+
+@inline
+def _settle_origin(
+    rows: Floats, order: Codes, start: int, count: int, frequency: bool, record: Pointer
+) -> None:
+    """Count a run of rows, and make the heaviest the origin if it is much heavier than that."""
+    heaviest, lightest, weight, columns = _row(rows, order, start), np.inf, 0.0, rows.shape[2]
+    for index in range(start, start + count):
+        row, later = _row(rows, order, index), min(index + LOOK_AHEAD, len(order) - 1)
+        for line in range(0, rows.strides[0] // 8 + _LINE - 1, _LINE):
+            prefetch(advanced(_row(rows, order, later), min(line, rows.strides[0] // 8 - 1)))
+        heaviest = row if row[0] > heaviest[0] else heaviest
+        lightest, weight = min(lightest, row[0]), weight + row[0]
+    record[OBSERVATIONS] += weight if frequency else count
+    if heaviest[0] <= _MUCH_HEAVIER * record[_ORIGIN_WEIGHT]:
+        return
+    is_first = record[_ORIGIN_WEIGHT] == 0
+    _move(record, columns, heaviest, heaviest[0])
+    if is_first and heaviest[0] <= _MUCH_HEAVIER * lightest:
+        for j in range(1, columns):
+            gap = 0.0
+            for index in range(start, start + count):
+                gap = max(gap, abs(_row(rows, order, index)[j] - heaviest[j]))
+            record[ORIGIN + j] = 0.0 if abs(heaviest[j]) <= _NEAR_ZERO * gap else heaviest[j]
+
+
+@inline
+def _shift(rows: Floats, order: Codes, start: int, count: int, record: Pointer, run: Run) -> bool:
+    """run.rows = √weight · (row − origin), and run.bounds. Returns whether any low part is set."""
+    columns, zero = rows.shape[2], splat(0.0, LANES)
+    lows = zero
+    for j in range(0, columns, LANES):
+        # Vectors run on into the next row, and the header has no origin for the constant.
+        inside, is_constant = load(run.inside, j), load(_FIRST_LANE, min(j, LANES))
+        origin, squares = where_less(zero, is_constant, zero, load(record, ORIGIN + j)), zero
         for r in range(count):
-            origins[r] = record_of(records, codes[r])[ORIGIN + j]
-        column = dd.row(values, j)
-        for r in range(0, count, LANES):
-            value, root = dd.load_pair(column, r), load(start_of(values), r)
-            high, low = dd.two_sum(value[0], zero - load(origins, r))
-            dd.store_pair(column, r, dd.multiply(dd.two_sum(high, low + value[1]), (root, zero)))
+            row = _row(rows, order, start + r)
+            value = dd.two_sum(where_less(zero, is_constant, 1.0, load(row, j)), zero - origin)
+            if rows.shape[1] > 1:
+                value = dd.two_sum(value[0], value[1] + load(row, columns + j))
+            if row[0] != 1:
+                value = dd.multiply(value, (splat(np.sqrt(row[0]), LANES), zero))
+            high, low = (
+                where_less(zero, inside, value[0], zero),
+                where_less(zero, inside, value[1], zero),
+            )
+            dd.store_pair(dd.row(run.rows, r), j, (high, low))
+            squares, lows = (
+                multiply_add(high, high, squares),
+                lows + where_less(low, zero, zero - low, low),
+            )
+        store(run.bounds, j, sqrt(squares) * 1.5)
+    return total(lows) != 0  # type: ignore[no-any-return]
 
 
 @inline
-def _multiply(values: Floats, first: int, columns: int, run: Run) -> None:
-    """Form products with a row in each lane, then turn them so that each row's lie together."""
-    products = start_of(run.by_product[0]), start_of(run.by_product[1])
-    for i in range(columns):
-        left = dd.load_pair(dd.row(values, i), first)
-        for j in range(i + 1):
-            product = dd.multiply(left, dd.load_pair(dd.row(values, j), first))
-            dd.store_pair(products, place(i, j) * LANES, product)
-    transpose_rows(run.by_product, 0, place(columns, 0), run.by_row, 0)
+def _multiply(count: int, columns: int, has_low: bool, run: Run) -> None:
+    """run.triangle = Σ row · rowᵀ, from anchors as in `add_exact_products`.
+
+    A vector that runs past the end of a line is overwritten by the next line's start.
+    """
+    out, zero = dd.row(run.triangle, 0), splat(0.0, LANES)
+    for i in range(0, columns, _HEIGHT):
+        for j in range(i // LANES * LANES, -1, -LANES):
+            bound, own = load(run.bounds, j), advanced(start_of(run.bounds), i)
+            anchors = bound * own[0], bound * own[1], bound * own[2], bound * own[3]
+            a, b = (anchors[0], zero), (anchors[1], zero)
+            c, d = (anchors[2], zero), (anchors[3], zero)
+            for r in range(count):
+                row = dd.row(run.rows, r)
+                right = dd.load_pair(row, j)
+                a, b = _step(a, row, i, right, has_low), _step(b, row, i + 1, right, has_low)
+                c, d = _step(c, row, i + 2, right, has_low), _step(d, row, i + 3, right, has_low)
+            dd.store_pair(out, place(i, j), (a[0] - anchors[0], a[1]))
+            dd.store_pair(out, place(i + 1, j), (b[0] - anchors[1], b[1]))
+            dd.store_pair(out, place(i + 2, j), (c[0] - anchors[2], c[1]))
+            dd.store_pair(out, place(i + 3, j), (d[0] - anchors[3], d[1]))
 
 
 @inline
-def _add_products(sums: dd.Pair, row: dd.Pair, columns: int, ramp: Floats) -> None:
-    """sums += row · rowᵀ. Lanes past the end of a line of the triangle are left unchanged."""
-    # Neighbouring lines overlap in their vectors, so one would wait for the other's store.
-    for turn in range(3):
-        for i in range(turn, columns, 3):
-            factor = splat(row[0][i], LANES), splat(row[1][i], LANES)
-            for j in range(0, i + 1, LANES):
-                old, index = dd.load_pair(sums, place(i, j)), load(ramp, j)
-                new = dd.add(old, dd.multiply(factor, dd.load_pair(row, j)))
-                kept = where_less(i, index, old[0], new[0]), where_less(i, index, old[1], new[1])
-                dd.store_pair(sums, place(i, j), kept)
+def _step(sums: dd.Pair, row: dd.Pair, i: int, right: dd.Pair, has_low: bool) -> dd.Pair:
+    high: Vector = fma(row[0][i], right[0], sums[0])
+    low = product_error(row[0][i], right[0], high - sums[0])
+    if has_low:
+        low = multiply_add(row[0][i], right[1], multiply_add(row[1][i], right[0], low))
+    return high, sums[1] + low
 
 
 @helper
 def _move(record: Pointer, columns: int, target: Pointer, weight: float) -> None:
     """Restate a group's sums about `target`, a row of that weight."""
     sums, origin = triangle(record, columns), advanced(record, ORIGIN)
-    for i in range(1, columns if record[_ORIGIN_WEIGHT] else 0):
+    moves = False
+    for j in range(1, columns if record[_ORIGIN_WEIGHT] else 0):
+        moves |= origin[j] != target[j]
+    for i in range(1, columns if moves else 0):
         step, before = dd.two_sum(origin[i], -target[i]), entry(sums, i, 0)
         _add_entry(sums, i, 0, dd.multiply(step, entry(sums, 0, 0)))
         for j in range(1, i + 1):
@@ -204,7 +271,7 @@ def _add_entry(sums: dd.Pair, i: int, j: int, change: dd.Pair) -> None:
 def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) -> None:
     """records[places[g]] += other[g], after restating one of the two about the other's origin."""
     for group in range(len(places)):
-        _prefetch_record(records, places, group + _AHEAD)
+        _prefetch_record(records, places[min(group + _AHEAD, len(places) - 1)])
         mine, theirs = record_of(records, places[group]), record_of(other, group)
         if theirs[_ORIGIN_WEIGHT] > _MUCH_HEAVIER * mine[_ORIGIN_WEIGHT]:
             _move(mine, columns, advanced(theirs, ORIGIN), theirs[_ORIGIN_WEIGHT])
@@ -215,8 +282,6 @@ def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) ->
 
 
 @inline
-def _prefetch_record(records: Floats, groups: Codes, index: int) -> None:
-    if index < len(groups):
-        record = record_of(records, groups[index])
-        for line in range(0, min(records.shape[1], _MOST_FETCHED), _LINE):
-            prefetch(advanced(record, line))
+def _prefetch_record(records: Floats, group: int) -> None:
+    for line in range(0, min(records.shape[1], _MOST_FETCHED), _LINE):
+        prefetch(advanced(record_of(records, group), line))

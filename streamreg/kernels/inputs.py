@@ -78,7 +78,9 @@ def clear_missing(columns: Integers, start: int, count: int, keep: Mask, hunting
             rows[r] &= _bit(validity, first + r)
         if hunting and columns[i, FORMAT] == FLOAT64:
             doubles, stride = pointer(columns[i, ADDRESS], np.float64), columns[i, STRIDE]
-            for r in range(count):
+            for r in range(count if stride == 1 else 0):
+                rows[r] &= not np.isnan(doubles[first + r])
+            for r in range(count if stride != 1 else 0):
                 rows[r] &= not np.isnan(doubles[(first + r) * stride])
         elif hunting and columns[i, FORMAT] == FLOAT32:
             for r in range(count):
@@ -119,6 +121,9 @@ def _split(word: int) -> dd.Pair:
 def convert(column: Integers, start: int, count: int, high: Pointer, low: Pointer) -> bool:
     """Copy rows into `high`. Returns whether they have low parts, which are then in `low`."""
     form, address, first = column[FORMAT], column[ADDRESS], column[OFFSET] + start
+    following = address_of(column, start + count)
+    for line in range(0, 8 * count if form == INT64 else 4 * count, 64):
+        prefetch(following + line)
     if form == FLOAT64:
         doubles, stride = pointer(address, np.float64), column[STRIDE]
         for r in range(count):

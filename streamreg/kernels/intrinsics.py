@@ -66,7 +66,7 @@ def prefetch_row(matrix: Floats, row: int) -> None:
     """Prefetch the first two cache lines of matrix[row]."""
     start = np.int64(matrix.ctypes.data) + row * matrix.strides[0]
     prefetch(start)
-    prefetch(start + 56)
+    prefetch(start + min(matrix.strides[0], 72) - 8)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -326,6 +326,18 @@ def transpose(_: Any, square: Any) -> Any:
         return block
 
     return square(square), lower
+
+
+@_intrinsic
+def even_and_odd(_: Any, vector: Any) -> Any:
+    """The even lanes and the odd ones, each repeated to fill a vector."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        even, odd = ([*range(k, vector.lanes, 2)] * 2 for k in (0, 1))
+        sides = [_shuffle(builder, values[0], values[0], lanes) for lanes in (even, odd)]
+        return context.make_tuple(builder, signature.return_type, sides)
+
+    return types.UniTuple(vector, 2)(vector), lower
 
 
 @_intrinsic

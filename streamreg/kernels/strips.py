@@ -19,7 +19,6 @@ from streamreg.kernels.intrinsics import (
     load,
     load_block,
     pointer,
-    prefetch,
     splat,
     start_of,
     store,
@@ -108,11 +107,10 @@ def _add_strip(first: int, origin: Floats, tile: Tile, strips: Strips, is_whole:
     zeros, values = address(zeros_of(tile.scratch)), start_of(strips.values)
     for i in range(1, len(origin)):
         high, low = strips.sources[i, 0], strips.sources[i, 1]
-        for r in range(0, STRIP, 8):
-            prefetch(high + 8 * (first + r + _AHEAD))
+        ahead = high + 8 * (first + _AHEAD)
         source = pointer(high, np.float64), pointer(low, np.float64)
         own, is_bare = advanced(values, i * STRIP), is_whole and low == zeros
-        shift(source, origin[i], roots, first, STRIP, own, tile.lanes[i], is_bare)
+        shift(source, origin[i], roots, first, STRIP, own, tile.lanes[i], is_bare, ahead)
         left = load_block(own, 0, 0, 1, STRIP)
         for j in range(1, i + 1):
             right = load_block(advanced(values, j * STRIP), 0, 0, 1, STRIP)

@@ -11,12 +11,7 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline
-from streamreg.kernels.inputs import (
-    clear_missing,
-    convert,
-    is_plain,
-    plain_rows,
-)
+from streamreg.kernels.inputs import address_of, clear_missing, convert, is_plain, plain_rows
 from streamreg.kernels.intrinsics import (
     HAS_AVX512,
     LANES,
@@ -28,6 +23,7 @@ from streamreg.kernels.intrinsics import (
     load_block,
     multiply_add,
     pointer,
+    prefetch,
     round_up,
     splat,
     start_of,
@@ -93,13 +89,13 @@ def load_tile(
         checks = splat(0.0, LANES)
         for j in range(1, len(view.products)):
             source, lanes = column_of(view, j, start, count, buffers, scratch), tile.lanes[j]
-            target = dd.row(tile.values, j)
+            target, ahead = dd.row(tile.values, j), _following(view, j, start, count)
             clear_lanes(lanes)
             if exact:
-                _shift_exactly(source, origin[j], roots, count, target, lanes)
+                _shift_exactly(source, origin[j], roots, count, target, lanes, ahead)
             else:
                 is_bare = is_whole and address(source[1]) == address(zeros_of(scratch))
-                shift(source, origin[j], roots, 0, count, target[0], lanes, is_bare)
+                shift(source, origin[j], roots, 0, count, target[0], lanes, is_bare, ahead)
             checks = checks + load(lanes, TOTALS)
         check = total(checks)
         if not np.isnan(check):
@@ -125,6 +121,14 @@ def combine_exactly(tile: Tile, columns: int, count: int, direction: dd.Pair) ->
     for j in range(columns):
         share = direction[0][j], direction[1][j]
         dd.add_multiple((high, low), share, dd.row(tile.values, j), count)
+
+
+@inline
+def _following(view: BatchView, j: int, start: int, count: int) -> int:
+    """The address of what is loaded after column j. The CPU alone would fetch it too late."""
+    is_last = j + 1 == len(view.products)
+    following = view.products[1 if is_last else j + 1, 0]
+    return address_of(view.inputs[following], start + count * is_last) if following >= 0 else 0
 
 
 @inline
@@ -210,17 +214,23 @@ def shift(
     target: Pointer,
     lanes: Floats,
     is_bare: bool,
+    ahead: int,
 ) -> None:
-    """Write rows from `first` on to `target`, rounded. Bare ones have no mask or low part."""
+    """Write rows from `first` on to `target`, rounded. Bare ones have no mask or low part.
+
+    Meanwhile as many are prefetched from the address `ahead`.
+    """
     extent, zero = (load(lanes, LEAST), load(lanes, GREATEST)), splat(0.0, LANES)
     sums = other = zero  # Two sums in rotation hide the latency of an addition.
     if is_bare:
         for r in range(0, count, LANES):
+            prefetch(ahead + 8 * r)
             value = load(source[0], first + r)
             store(target, r, value - origin)
             sums, other, extent = other, sums + (value - origin), widened(extent, value, value)
     else:
         for r in range(0, count, LANES):
+            prefetch(ahead + 8 * r)
             root, value = load(roots, first + r), dd.load_pair(source, first + r)
             rounded = where_less(zero, root, ((value[0] - origin) + value[1]) * root, zero)
             store(target, r, rounded)
@@ -234,12 +244,19 @@ def shift(
 
 @inline
 def _shift_exactly(
-    source: dd.Pair, origin: float, roots: Pointer, count: int, target: dd.Pair, lanes: Floats
+    source: dd.Pair,
+    origin: float,
+    roots: Pointer,
+    count: int,
+    target: dd.Pair,
+    lanes: Floats,
+    ahead: int,
 ) -> None:
     """In place of totals it leaves NaN if a value is NaN, and 0 if no low part is set."""
     extent = load(lanes, LEAST), load(lanes, GREATEST)
     checksum = zero = splat(0.0, LANES)
     for r in range(0, count, LANES):
+        prefetch(ahead + 8 * r)
         root, value = load(roots, r), dd.load_pair(source, r)
         shifted = dd.two_sum(value[0], zero - origin)
         shifted = dd.multiply(dd.two_sum(shifted[0], shifted[1] + value[1]), (root, zero))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,18 @@ import pyarrow as pa
 
 from streamreg.design import Batch, Design, Levels, drop_missing, grown
 from streamreg.engine import Pass
-from streamreg.kernels.compile import Codes
-from streamreg.kernels.group_sums import accumulate_groups, merge_groups, new_run, record_width
+from streamreg.kernels.compile import Codes, Floats
+from streamreg.kernels.group_sums import (
+    accumulate_groups,
+    copy_rows,
+    merge_groups,
+    new_run,
+    record_width,
+    sort_by_group,
+)
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.moments import Moments
 from streamreg.sources import ArrowBatch, Request
-from streamreg.sources.arrays import take
-
-_MANY_COLUMNS, _CACHE_BYTES = 48, 8 << 20
 
 
 class GroupMoments(Pass):
@@ -29,14 +35,15 @@ class GroupMoments(Pass):
         """Of all groups together. It checks and counts the rows, and names the columns."""
         self.levels, self.columns = Levels(design.rules.ids), len(design.products)
         self.records = np.zeros((0, record_width(self.columns)))
+        self._copied_bytes = 0
 
     @property
     def request(self) -> Request:
-        return self.design.request
+        return replace(self.design.request, long_batches=True)
 
     @property
     def nbytes(self) -> int:
-        return self.pooled.nbytes + self.records[: self.levels.count].nbytes
+        return self.pooled.nbytes + self.records[: self.levels.count].nbytes + self._copied_bytes
 
     def fresh(self) -> GroupMoments:
         return GroupMoments(self.design)
@@ -44,19 +51,22 @@ class GroupMoments(Pass):
     def update(self, arrow: ArrowBatch) -> None:
         self.pooled.add(batch := self.design.read(arrow))
         codes = self._encode(batch)
-        if (
-            self.columns >= _MANY_COLUMNS
-            and self.records[: self.levels.count].nbytes > _CACHE_BYTES
-        ):
-            # A group's rows then find its record in the cache, which repays copying them.
-            order = np.argsort(codes, kind="stable")
-            columns = [take(column, order) for column in arrow.data.columns]
-            together = ArrowBatch(pa.record_batch(columns, arrow.data.schema.names), arrow.start)
-            batch, codes = self.design.read(together), codes[order]
-        if self.levels.count:
-            rows = batch.view(weighted=False), batch.weights, self.design.rules.frequency
-            memory = workspace.tile(self.columns), new_run(self.columns)
-            accumulate_groups(*rows, codes, self.records, *memory)
+        if kept := int(np.count_nonzero(batch.keep)):
+            order, ends = np.empty(kept, np.int32), np.zeros(self.levels.count, np.int32)
+            sort_by_group(codes, batch.keep, ends, order)
+            rows, frequency = self._by_row(batch), self.design.rules.frequency
+            accumulate_groups(rows, order, ends, frequency, self.records, new_run(self.columns))
+
+    def _by_row(self, batch: Batch) -> Floats:
+        given = batch.view(weighted=False), batch.weights, np.zeros(self.columns)
+        for parts in (1, 2):
+            # Arrow's pool reuses so large a block. Vectors run past the last row.
+            shape = len(batch) + 8, parts, self.columns
+            rows = np.frombuffer(pa.allocate_buffer(8 * math.prod(shape))).reshape(shape)
+            if copy_rows(*given, workspace.tile(self.columns), rows):
+                break
+        self._copied_bytes = rows.nbytes // 2
+        return rows
 
     def merge(self, later: GroupMoments) -> None:
         self.pooled.merge(later.pooled)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.design import value_type
-from streamreg.engine import Runner, Work
+from streamreg.engine import BACKLOG, Runner, Work
 from streamreg.errors import DataError, MissingExtraError, ModelError, printable, unknown_name
 from streamreg.results.row_results import INFLUENCE, Extrapolation, RowResult, fitted, leverage
 from streamreg.results.writing import is_folder, require_not_input, write_file, write_parts
@@ -97,7 +97,7 @@ class Rows:
         A folder, and with a Dask `executor=` any path, gets a part file from each partition.
         """
         require_not_input(path, (self._source if self._held else self._source.current()).paths())
-        if is_folder(path) or self._runner.engine().writes_on_workers:
+        if is_folder(path) or self._runner.engine().is_remote:
             write_parts(path, self.schema, self._stream)
         else:
             with closing(iter(self)) as batches:
@@ -230,7 +230,7 @@ class _LeftBehind(Source):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Compute:
     """The work on one partition: its batches of results, then its tally."""
 
@@ -238,6 +238,7 @@ class _Compute:
     results: Sequence[RowResult]
     schema: pa.Schema
     tallies: bool
+    nbytes: int = 0
 
     def __call__(self, batches: Iterable[ArrowBatch]) -> Iterator[pa.RecordBatch | Tally]:
         model, tally = self.model.fork(), Tally()
@@ -251,7 +252,9 @@ class _Compute:
             arrays = [*(_carried(batch, each) for each in kept), *map(from_numpy, values)]
             if self.tallies:
                 tally += Tally.of(block)
-            yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+            results = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+            self.nbytes = max(self.nbytes, BACKLOG * results.get_total_buffer_size())
+            yield results
         yield tally
 
 

@@ -45,6 +45,8 @@ class Request:
     """The columns whose bounds `may_match` looks at."""
     takes_strides: bool = False
     """Whether the pass honours `ArrowBatch.strides`, so that a matrix need not be transposed."""
+    long_batches: bool = False
+    """Whether the pass gains enough from more rows at a time to be worth their memory."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Partition(ABC):
 
     size: int
     """Its share of `Source.size`."""
+    nbytes = 32 << 20
+    """About how much memory a thread needs to read it, and to work on a batch."""
 
     @abstractmethod
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:

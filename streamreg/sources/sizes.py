@@ -13,7 +13,7 @@ _SHARED_VALUES = 3 << 20  # for a thread to take at once
 Item = TypeVar("Item")
 
 
-def batch_rows(columns: int) -> int:
+def batch_rows(columns: int, long: bool = False) -> int:
     """The rows in a batch: a power of two, smaller when there are many columns.
 
     It keeps several rows for each column, to outweigh the cost of adding up their products.
@@ -22,17 +22,21 @@ def batch_rows(columns: int) -> int:
     # Python holds the GIL for some 60 µs a batch, which must be little beside the work on it.
     ample = min(max(_BATCH_VALUES // columns, BATCH_ROWS // 8), BATCH_ROWS)
     affordable = max(BATCH_BYTES // (8 * columns), 6 * columns)
-    return 1 << (min(ample, affordable).bit_length() - 1)
+    longer = min(4 * BATCH_BYTES // (8 * columns), 2 * BATCH_ROWS) if long else 0
+    return 1 << (max(min(ample, affordable), longer).bit_length() - 1)
 
 
 def partition_rows(columns: int) -> int:
     """The rows that small row groups are gathered into."""
-    return min(PARTITION_ROWS, 4 * batch_rows(columns)) if columns > _WIDE else PARTITION_ROWS
+    if columns <= _WIDE:
+        return PARTITION_ROWS
+    rows = batch_rows(columns)
+    return min(PARTITION_ROWS, 4 * rows, max(8 * BATCH_BYTES // (8 * columns), rows))
 
 
 def share_rows(columns: int) -> int:
     """The least rows that a thread takes of shared columns. Each share costs a merge."""
-    return max(batch_rows(columns), _SHARED_VALUES // columns)
+    return _SHARED_VALUES // columns
 
 
 def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[list[Item]]:

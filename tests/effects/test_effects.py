@@ -128,6 +128,7 @@ def direct_solve(data, effects):
 def test_a_poorly_connected_panel_takes_few_iterations(ring, effects, monkeypatch):
     monkeypatch.setattr(equations, "MAX_ITERATIONS", 60)
     monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("streamreg.effects.codes._MEMORY_BYTES", 1000)
     fits = [
         sr.ols(f"wage ~ tenure + hours | {' + '.join(effects)}", ring, threads=t) for t in (1, 3)
     ]
@@ -138,6 +139,7 @@ def test_a_poorly_connected_panel_takes_few_iterations(ring, effects, monkeypatc
 def test_failure_to_converge_is_an_error_and_leaves_no_files(ring, monkeypatch, tmp_path):
     monkeypatch.setattr(equations, "MAX_ITERATIONS", 3)
     monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("streamreg.effects.codes._MEMORY_BYTES", 1000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(sr.StreamregError, match="did not converge"):
         sr.ols("wage ~ hours | worker + firm", ring)

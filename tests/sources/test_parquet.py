@@ -21,7 +21,7 @@ def path(tmp_path, monkeypatch):
 
 
 def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path, monkeypatch):
-    monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 1 << 15)
+    monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 1 << 16)
     pq.write_table(pa.table({"x": np.arange(600_000)}), path, row_group_size=500)
     parts = partitions(path, "x")
     assert [count_rows([part]) for part in parts] == [524_000, 76_000]
@@ -34,8 +34,8 @@ def test_tiny_row_groups_share_a_partition_that_pickles_without_the_footer(path,
 
 def test_batches_shrink_with_many_columns_but_keep_several_rows_for_each():
     assert [batch_rows(columns) for columns in (0, 4, 101, 300, 5000)] == [
-        131_072,
-        65_536,
+        262_144,
+        262_144,
         32_768,
         8_192,
         16_384,

@@ -247,7 +247,8 @@ class _Watched(Partition):
     """A partition that fails if its files change."""
 
     def __init__(self, partition: Partition, files: Sequence[DataFile]) -> None:
-        self._partition, self._files, self.size = partition, files, partition.size
+        self._partition, self._files = partition, files
+        self.size, self.nbytes = partition.size, partition.nbytes
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         with _watching(self._files):

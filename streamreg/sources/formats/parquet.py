@@ -28,6 +28,7 @@ _TASK_VALUES = 1 << 18  # that a thread decodes at a time, enough to hide Python
 _REMOTE_BYTES = 64 << 20
 """The most that a partition holds of a remote file's raw bytes."""
 _MANY_COLUMNS = 16
+_COLUMN_BYTES, _ROW_BYTES = 3 << 20, 64  # of a reader's buffers, and of a pass's own arrays
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _SIGNATURE_BYTES = 28
@@ -67,12 +68,13 @@ class Parquet(Format):
         request = replace(scan.request, may_match=None) if encrypted else scan.request
         matches = _matching_row_groups(opened, request, projection.selection)
         most = partition_rows(len(projection.roots))
+        reads = projection, batch_rows(len(projection.stored), request.long_batches), text
         for wanted, run in groupby(range(len(rows)), key=matches):
             for groups in bundles(run if wanted else (), lambda i: rows[i] / most):
                 span = range(starts[groups[0]], starts[groups[-1] + 1])
                 size = file.bytes_of(span, starts[-1])
                 if filled := [index for index in groups if rows[index]]:
-                    yield _RowGroups(file, projection, text, filled, span, size, footer, encrypted)
+                    yield _RowGroups(file, *reads, filled, span, size, footer, encrypted)
 
     def batches(
         self, files: Sequence[DataFile], scan: Scan, spare_cores: bool
@@ -115,6 +117,7 @@ def _rows_of_one_call(file: DataFile, footer: pq.FileMetaData, request: Request)
 class _RowGroups(Partition):
     file: DataFile
     projection: Projection
+    step: int
     text_columns: list[str]
     groups: list[int]
     rows: range
@@ -122,14 +125,19 @@ class _RowGroups(Partition):
     footer: pq.FileMetaData | None = field(repr=False)
     encrypted: bool
 
+    def __post_init__(self) -> None:
+        # Two batches are alive at once, and each column has a dictionary and pages.
+        rows, columns = len(self.rows), len(self.projection.stored)
+        self.nbytes = columns * (16 * min(self.step, rows) + min(24 * rows, _COLUMN_BYTES))
+        self.nbytes += _ROW_BYTES * min(self.step, rows) + (_REMOTE_BYTES if self.file.store else 0)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "footer": None}
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         columns, first = self.projection.stored, self.rows.start
         with self.reader() as reader:
-            step = batch_rows(len(columns))
-            read = reader.iter_batches(step, self.groups, columns, use_threads=spare_cores)
+            read = reader.iter_batches(self.step, self.groups, columns, use_threads=spare_cores)
             end = yield from self.projection.batches(read, self.file.path, first)
         _require_rows(self.file, end - first, len(self.rows))
 
@@ -138,10 +146,14 @@ class _RowGroups(Partition):
         is_flat = selection.roots == selection.stored
         if len(columns) < _MANY_COLUMNS or rows > PARTITION_ROWS or self.file.store or not is_flat:
             return [self]
-        shared, count = _SharedColumns(self), max(rows // share_rows(len(columns)), 1)
+        shared, count = (
+            _SharedColumns(self),
+            max(rows // max(share_rows(len(columns)), self.step), 1),
+        )
         edges = [rows * index // count // 64 * 64 for index in range(count)]
         return [
-            _Share(shared, range(a, b), self.size // count) for a, b in pairwise([*edges, rows])
+            _Share(shared, range(a, b), self.size // count, 16 * (b - a) * len(columns))
+            for a, b in pairwise([*edges, rows])
         ]
 
     @contextmanager
@@ -221,11 +233,12 @@ class _Share(Partition):
     shared: _SharedColumns
     rows: range
     size: int
+    nbytes: int
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         whole, table = self.shared.whole, self.shared.table().slice(self.rows.start, len(self.rows))
         # Batches of equal lengths, since a short one at the end would take the slow, exact sum.
-        count = max(len(self.rows) // batch_rows(table.num_columns), 1)
+        count = max(len(self.rows) // whole.step, 1)
         read = table.to_batches(-(-len(self.rows) // (64 * count)) * 64)
         yield from whole.projection.batches(read, whole.file.path, whole.rows[self.rows.start])
 

@@ -1,0 +1,112 @@
+"""How rows connect the levels of several effects. The first effect is the one with most levels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.effects.codes import CodeStore, RowCodes
+from streamreg.kernels import effect_sweeps
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask
+from streamreg.kernels.effect_sums import SPARE_ROWS
+
+
+def arranged(order: Sequence[int], offsets: Sequence[int], run: RowCodes) -> RowCodes:
+    """With the effects in this order, and these added to their codes."""
+    codes = run.codes if order == sorted(order) else run.codes[order]
+    for own, offset in zip(codes[1:], offsets[1:], strict=False):
+        own += offset
+    return run._replace(codes=codes)
+
+
+class Links(NamedTuple):
+    anchors: Codes
+    """By later effect and level of the first, one level that it occurs with."""
+    moves: Mask
+    """In the same shape, whether it occurs with others too."""
+    components: Codes
+    """By level of the later effects, the least level that movers connect it to."""
+
+
+def find_links(codes: CodeStore, sizes: Sequence[int]) -> Links:
+    parts = codes.map(partial(_links, sizes), 32 * sum(sizes))
+    links = next(parts)
+    for part in parts:
+        effect_sweeps.merge_links(*links, *part)
+    effect_sweeps.flatten(links.components)
+    return links
+
+
+def _links(sizes: Sequence[int], runs: Iterable[RowCodes]) -> Links:
+    shape, parents = (len(sizes) - 1, sizes[0]), np.arange(sum(sizes), dtype=np.int32)
+    links = Links(np.full(shape, -1, np.int32), np.zeros(shape, bool), parents)
+    apart = sum(sizes[1:]) - len(sizes[1:])
+    for run in runs:
+        apart -= effect_sweeps.link(run.codes, *links)
+        if not apart and links.moves.all():
+            break
+    return links
+
+
+def peel_singletons(codes: CodeStore, table: Floats, frequency: bool) -> tuple[Mask, Mask]:
+    """Remove rows that are alone in a level, again and again. `table` has the sums by level.
+
+    Returns the levels that still have rows, and those left with the sums of one removed row.
+    """
+    levels = table.shape[1] - SPARE_ROWS
+    task = partial(_neighbours, levels, codes.effects, frequency)
+    parts = codes.map(task, levels * (8 + 4 * codes.effects))
+    degrees, sums = next(parts)
+    for part in parts:
+        degrees += part[0]
+        sums ^= part[1]
+    work = np.empty(levels + 1, np.int32), np.empty(codes.effects, np.int32)
+    alone = np.zeros(levels, bool)
+    effect_sweeps.peel(degrees, sums, *work, table, alone)
+    return degrees > 0, alone
+
+
+def _neighbours(
+    levels: int, effects: int, frequency: bool, runs: Iterable[RowCodes]
+) -> tuple[Integers, Codes]:
+    degrees, sums = np.zeros(levels, np.int64), np.zeros((levels, effects), np.int32)
+    for codes, weights, are_counts in runs:
+        copies = weights if frequency or are_counts else weights[:0]
+        effect_sweeps.tally_neighbours(codes, copies, degrees, sums)
+    return degrees, sums
+
+
+def only_movers(codes: CodeStore, movers: Mask) -> CodeStore:
+    """The movers' rows, with the levels numbered as if the stayers had never been."""
+    numbers = np.where(movers, np.cumsum(movers) - 1, -1).astype(np.int32)
+    return codes.changed(partial(_of_movers, numbers, len(movers) - int(np.count_nonzero(movers))))
+
+
+def _of_movers(numbers: Codes, stayers: int, run: RowCodes) -> RowCodes:
+    rows = np.flatnonzero(numbers[run.codes[0]] >= 0)
+    chosen = run.codes.take(rows, axis=1)
+    chosen[0] = numbers[chosen[0]]
+    chosen[1:] -= stayers
+    weights = run.weights[rows] if len(run.weights) else run.weights
+    return run._replace(codes=chosen, weights=weights)
+
+
+def edges(codes: CodeStore, movers: Mask, effect: int, levels: range) -> Any:
+    """A sparse matrix: by mover and level of a later effect, the weight of their rows."""
+    parts = codes.map(partial(_edges, movers, effect, levels), 32 * len(movers))
+    return sum(parts, next(parts))
+
+
+def _edges(movers: Mask, effect: int, levels: range, runs: Iterable[RowCodes]) -> Any:
+    from scipy import sparse
+
+    total = sparse.csr_array((len(movers), len(levels)))
+    for codes, weights, _ in runs:
+        rows = np.flatnonzero(movers[codes[0]])
+        places = codes[0, rows], codes[effect, rows] - levels.start
+        values = weights[rows] if len(weights) else np.ones(len(rows))
+        total += sparse.csr_array((values, places), shape=total.shape)
+    return total
