@@ -6,9 +6,9 @@ Values are counted by their sign, exponent and 7 leading bits. So a quantile is 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,13 +34,14 @@ class Distribution:
         """A `centre` near the mean keeps the moments accurate."""
         self._centre, self._powers = centre, np.zeros(5)
         self._counts = np.zeros((2, _LAST - _FIRST))
-        self._tails = Largest[float](TAIL_ROWS), Largest[float](TAIL_ROWS)
+        self._tails = Largest[Any](TAIL_ROWS), Largest[Any](TAIL_ROWS)
 
     def update(self, values: Floats, copies: Floats) -> None:
         add_powers(values, self._centre, copies, self._powers)
         add_by_magnitude(values.view(np.int64), copies, _SHIFT, _FIRST, self._counts)
-        for tail, scores in zip(self._tails, (-values, values), strict=True):
-            tail.update(scores, lambda rows: copies[rows].tolist())
+        for tail, sign in zip(self._tails, (-1, 1), strict=True):
+            beyond = np.flatnonzero(values > tail.bar if sign > 0 else values < -tail.bar)
+            tail.update(sign * values[beyond], copies[beyond].take)
 
     def merge(self, later: Distribution) -> None:
         self._powers += later._powers
@@ -84,10 +85,14 @@ class Largest(Generic[Item]):
         self._count = count
         self.entries: list[tuple[float, Item]] = []
 
-    def update(self, scores: Floats, describe: Callable[[Integers], list[Item]]) -> None:
+    @property
+    def bar(self) -> float:
+        """What a score must pass to make the list."""
+        return self.entries[-1][0] if len(self.entries) == self._count else -np.inf
+
+    def update(self, scores: Floats, describe: Callable[[Integers], Iterable[Item]]) -> None:
         """`describe` gives the items for the few rows that make the list."""
-        bar = self.entries[-1][0] if len(self.entries) == self._count else -np.inf
-        rows = np.flatnonzero(scores > bar)
+        rows = np.flatnonzero(scores > self.bar)
         if len(rows) > self._count:
             above = scores[rows]
             bar = np.partition(above, -self._count)[-self._count]

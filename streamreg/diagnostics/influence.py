@@ -50,9 +50,9 @@ class Influence:
         if len(pinned):
             self._pinned_count += len(pinned)
             # One that sets a slope comes before those that are only alone in their level.
-            sets_slope = np.zeros(len(pinned))
+            sets_slope, dense = np.zeros(len(pinned)), block.dense((), pinned)[1]
             for each in self._plan.predictors:
-                away = np.abs(sample.dense[each.column, pinned] - each.ruler.anchor)
+                away = np.abs(dense[each.column] - each.ruler.anchor)
                 sets_slope[away > each.ruler.unit * math.sqrt(self._plan.rows) / 2] = 1
             self._pinned.update(sets_slope, lambda rows: self._with_slots(block, pinned[rows]))
 

@@ -54,7 +54,7 @@ class Pictures:
     fitted: View
     scale_location: View
     leverage: Cloud
-    """Against log₁₀ of the leverage."""
+    """Against log₁₀ of the leverage, for the same rows as `scale_location`."""
     quantiles: Floats
     """Rows of normal quantiles and of those of the standardized residuals."""
     runs: Floats
@@ -68,9 +68,9 @@ class Pictures:
 
 def pictures_of(fit: Estimates, survey: Survey, bends: Sequence[Lead]) -> Pictures:
     plan = survey.plan
-    fitted, leverage = survey.by_fitted_and_leverage.clouds()
+    (fitted,), (leverage,) = survey.by_fitted.clouds(), survey.by_leverage.clouds()
     pairs = zip(plan.predictors, survey.by_predictor.clouds(), strict=True)
-    views = [View(each.name, each.origin, cloud, survey.shaded_step) for each, cloud in pairs]
+    views = [View(each.name, each.origin, cloud, plan.step) for each, cloud in pairs]
     strays = [bend.effect for bend in bends] or [0.0] * len(views)
     telling = np.argsort(np.negative(strays), kind="stable")[:_PREDICTORS]
     categories = sorted(_categories(fit, survey), key=lambda each: -each.spreads.std())
@@ -82,7 +82,7 @@ def pictures_of(fit: Estimates, survey: Survey, bends: Sequence[Lead]) -> Pictur
     return Pictures(
         fitted=View("Fitted value", plan.response.origin, fitted),
         scale_location=View(
-            "Fitted value", plan.response.origin, survey.scale_location.clouds()[0]
+            "Fitted value", plan.response.origin, survey.scale_location.clouds()[0], plan.step
         ),
         leverage=leverage,
         quantiles=_normal_quantiles(survey.distribution),

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.formula import Expression, Factor
-from streamreg.kernels.compile import Floats
+from streamreg.kernels.compile import Floats, Integers
 from streamreg.results import Estimates, interval_bounds
 from streamreg.solve import RowBlock, least_squares
 
 _EXACT_ROWS = 500  # up to which Durbin-Watson's p is exact
 _PROBES = 8
+_DRAWN_ROWS = 1_000_000  # that are enough to show a shape
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Ruler(NamedTuple):
@@ -82,6 +84,12 @@ class SurveyPlan:
             self.abscissa = variable(plain[0]) if plain else None
         banded = self.abscissa is not None and self.has_residuals
         self.band: Any = interval_bounds(fit, "confidence", 0.95)["upper"] if banded else None
+        self.step = max(self.rows // _DRAWN_ROWS, 1)
+        """One row in this many is drawn."""
+        tailed = (each for each in self.predictors if each.ruler.has_long_tail)
+        wanted = self.response, self.abscissa or self.response, *self.offsets, *tailed
+        self.whole_columns = sorted({each.column for each in wanted})
+        """The dense columns of which every row is needed."""
         self.is_small = self.rows <= _EXACT_ROWS
         self.probes = self._probes(fit.solution.orthonormal)
         """Directions whose squared steps from row to row add up to those of the model's basis."""
@@ -120,28 +128,44 @@ class SurveyPlan:
 
 
 class Sample:
-    """One batch. `used` picks, from anything by row, the rows that were fitted."""
+    """One batch. From anything by row, `used` picks the fitted rows, and `drawn` some of those."""
 
     def __init__(self, plan: SurveyPlan, block: RowBlock) -> None:
-        self.block, self.dense = block, block.dense()
-        self._rows = None if block.complete else np.flatnonzero(block.keep)
-        self.all_copies = np.ones(len(block)) if block.copies is None else block.copies
+        self.block = block
+        self._used = None if block.complete else np.flatnonzero(block.keep)
+        count = len(block) if self._used is None else len(self._used)
+        places = _one_in(plan.step, count)
+        self._drawn = places if self._used is None else self._used[places]
+        whole, self.drawn_dense = block.dense(plan.whole_columns, self._drawn)
+        self.dense = dict(zip(plan.whole_columns, whole, strict=True))
+        self.all_copies = _ones(len(block)) if block.copies is None else block.copies
         self.copies = self.used(self.all_copies)
-        self.standardized = (
-            self.used(block.standardized) if plan.has_residuals else np.zeros(len(self.copies))
-        )
-        offset = sum(self.dense[each.column] for each in plan.offsets)
-        self.index: Floats = np.zeros(len(block))
+        self.all_standardized = block.standardized if plan.has_residuals else np.zeros(len(block))
+        self.standardized = self.used(self.all_standardized)
+        fitted = self.dense[plan.response.column] - block.residual
+        self.index: Floats = fitted - plan.index_mean if plan.index_spread else np.zeros(len(block))
         """Xβ less its mean."""
-        if plan.index_spread:
-            np.subtract(self.dense[plan.response.column], block.residual, out=self.index)
-            self.index -= offset + plan.index_mean
-        self.fitted = self.used(self.index + (offset + plan.index_mean))
+        offset = sum(self.dense[each.column] for each in plan.offsets)
+        if not plan.index_spread:
+            fitted = self.index + (offset + plan.index_mean)
+        elif plan.offsets:
+            self.index -= offset
+        self.all_fitted, self.fitted = fitted, self.used(fitted)
         """About the origin of the response."""
 
-    @cached_property
-    def used_dense(self) -> Floats:
-        return self.used(self.dense)
-
     def used(self, values: Floats) -> Floats:
-        return values if self._rows is None else values.take(self._rows, axis=-1)
+        return values if self._used is None else values.take(self._used, axis=-1)
+
+    def drawn(self, values: Floats) -> Floats:
+        return values.take(self._drawn)
+
+
+@lru_cache(maxsize=4)
+def _one_in(step: int, count: int) -> Integers:
+    """A row of each run of `step`, at a place that follows no cycle."""
+    runs = np.arange(-(-count // step))
+    rows = runs * step + (runs * _GOLDEN % 1 * step).astype(np.int64)
+    return rows[rows < count]
+
+
+_ones = lru_cache(maxsize=2)(np.ones)

@@ -18,8 +18,8 @@ from streamreg.kernels.compile import Floats
 from streamreg.solve import RowModel, Tally
 from streamreg.sources import ArrowBatch, Request
 
-_MOST_SHADED = 1_000_000  # rows in the plot against each predictor
 _KNOTS = 128
+_BYTES = 16 << 20  # of its grids, and of a batch's values by row
 
 
 class Survey(Pass):
@@ -32,17 +32,19 @@ class Survey(Pass):
         self.along = [Profile(each.name, each.ruler) for each in plan.predictors]
         self.along_response = Profile(plan.response.name, plan.response.ruler)
         self.along_fitted = Profile("the fitted values", Ruler(0.0, plan.index_spread or 1.0))
-        self.shaded_step = plan.rows // _MOST_SHADED | 1  # odd, to be out of step with most cycles
         self.distribution = Distribution(plan.residual_mean)
         self.serial, self.outline = Serial(), Outline(plan.rows, MOST_POINTS)
         self.by_predictor = Densities([each.column for each in plan.predictors])
-        self.by_fitted_and_leverage, self.scale_location = Densities([0, 1]), Densities([0])
-        column = plan.abscissa.column if plan.abscissa else 0
-        self.scatter, self.curve = Densities([column]), Curve(plan, column)
+        self.by_fitted, self.by_leverage, self.scale_location = (Densities([0]) for _ in range(3))
+        self.scatter, self.curve = Densities([0]), Curve(plan)
 
     @property
     def request(self) -> Request:
         return self.model.design.request
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES
 
     def fresh(self) -> Survey:
         return Survey(self.plan, self.model.fork())
@@ -56,31 +58,37 @@ class Survey(Pass):
                 self._add(Sample(self.plan, block))
 
     def _add(self, sample: Sample) -> None:
-        z, copies, dense = sample.standardized, sample.copies, sample.used_dense
+        z, copies = sample.standardized, sample.copies
+        drawn = sample.drawn(sample.all_standardized), sample.drawn(sample.all_copies)
         if self.plan.has_residuals:
             self.auxiliary.update(sample)
             self.influence.update(sample)
             self.ordering.update(sample)
-            self._add_to_profiles(sample)
+            self._add_to_profiles(sample, drawn)
         self.distribution.update(z, copies)
         self.serial.update(z)
         self.outline.update(z)
-        across = np.stack([sample.fitted, np.log10(sample.used(sample.block.leverage))])
-        self.by_fitted_and_leverage.update(across, z, copies)
-        self.scale_location.update(across[:1], np.sqrt(np.abs(z)), copies)
-        shaded, step = (dense, z, copies), self.shaded_step
-        self.by_predictor.update(*(np.ascontiguousarray(each[..., ::step]) for each in shaded))
-        if self.plan.abscissa:
-            self.scatter.update(dense, dense[self.plan.response.column], copies)
-            self.curve.update(sample)
+        self.by_fitted.update(sample.fitted[None], z, copies)
+        self.by_leverage.update(np.log10(sample.drawn(sample.block.leverage))[None], *drawn)
+        self.by_predictor.update(sample.drawn_dense, *drawn)
+        roots = np.sqrt(np.abs(drawn[0]))
+        self.scale_location.update(sample.drawn(sample.all_fitted)[None], roots, drawn[1])
+        if x := self.plan.abscissa:
+            across, up = (sample.used(sample.dense[v.column]) for v in (x, self.plan.response))
+            self.scatter.update(across[None], up, copies)
+            self.curve.update(sample, across)
 
-    def _add_to_profiles(self, sample: Sample) -> None:
-        plan, dense, rows = self.plan, sample.used_dense, (sample.standardized, sample.copies)
+    def _add_to_profiles(self, sample: Sample, drawn: tuple[Floats, Floats]) -> None:
+        """A long tail may hold a few wild values, so every row of it counts."""
+        plan, rows = self.plan, (sample.standardized, sample.copies)
         self.along_fitted.update(sample.used(sample.index), *rows)
         for variable, profile in zip(plan.predictors, self.along, strict=True):
-            profile.update(dense[variable.column], *rows)
+            if variable.ruler.has_long_tail:
+                profile.update(sample.used(sample.dense[variable.column]), *rows)
+            else:
+                profile.update(sample.drawn_dense[variable.column], *drawn)
         if plan.response.ruler.has_long_tail:
-            self.along_response.update(dense[plan.response.column], *rows)
+            self.along_response.update(sample.used(sample.dense[plan.response.column]), *rows)
 
     def merge(self, later: Survey) -> None:
         self.tally += later.tally
@@ -98,13 +106,12 @@ class Survey(Pass):
 
 
 class Curve:
-    def __init__(self, plan: SurveyPlan, column: int) -> None:
-        self._band, self._column = plan.band, column
+    def __init__(self, plan: SurveyPlan) -> None:
+        self._band = plan.band
         self.knots = np.empty((3, 0))
         """In order of x: x, the fitted value, and its variance in units of σ²."""
 
-    def update(self, sample: Sample) -> None:
-        x = sample.used_dense[self._column]
+    def update(self, sample: Sample, x: Floats) -> None:
         rows = np.r_[0 : len(x) : len(x) // _KNOTS | 1, x.argmin(), x.argmax()]
         variance = np.zeros(len(rows))
         if self._band is not None:

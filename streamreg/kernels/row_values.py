@@ -7,24 +7,32 @@ import numpy as np
 
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cell_sums import VALUE, Sparse, slot_of
-from streamreg.kernels.compile import Codes, Floats, Mask, helper, kernel, reordering_kernel
+from streamreg.kernels.compile import (
+    Codes,
+    Floats,
+    Integers,
+    Mask,
+    helper,
+    kernel,
+    reordering_kernel,
+)
 from streamreg.kernels.intrinsics import (
     HAS_AVX512,
     LANES,
     LOOK_AHEAD,
-    load,
+    clear,
     load_block,
     multiply_add,
     prefetch_row,
     splat,
     start_of,
     store,
-    total,
 )
 from streamreg.kernels.tile_products import inner
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, combine_exactly, load_tile
 
 _WIDE = (4 if HAS_AVX512 else 2) * LANES
+_RUN = 2048
 _AT_ONCE = 4  # directions, which share each load of the tile
 
 
@@ -153,6 +161,31 @@ def expand(view: BatchView, sparse: Sparse, origin: Floats, tile: Tile, out: Flo
 
 
 @kernel
+def select(
+    view: BatchView,
+    origin: Floats,
+    tile: Tile,
+    columns: Integers,
+    by_column: Floats,
+    rows: Integers,
+    by_row: Floats,
+) -> None:
+    """by_column = z[columns], and by_row = z[:, rows], for z by dense column and sorted rows."""
+    values, done = tile.values[0], 0
+    for start in range(0, len(view.keep), TILE_ROWS):
+        count = min(TILE_ROWS, len(view.keep) - start)
+        load_tile(view, start, count, origin, tile, False)
+        for k in range(len(columns)):
+            target, column = by_column[k, start:], values[columns[k]]
+            for r in range(count):
+                target[r] = column[r]
+        while done < len(rows) and rows[done] < start + count:
+            for j in range(len(by_row)):
+                by_row[j, done] = values[j, rows[done] - start]
+            done += 1
+
+
+@kernel
 def cross(
     view: BatchView, sparse: Sparse, origin: Floats, tile: Tile, vectors: Floats, out: Floats
 ) -> None:
@@ -162,10 +195,10 @@ def cross(
         count = min(TILE_ROWS, rows - start)
         load_tile(view, start, count, origin, tile, False)
         for k in range(len(vectors)):
-            vector, source = tile.scratch[-1], vectors[k, start:]
-            vector[:] = 0.0
+            vector, source, roots = tile.scratch[-1], vectors[k, start:], values[0]
+            clear(vector, count)
             for r in range(count):
-                vector[r] = source[r] if values[0, r] else 0.0
+                vector[r] = source[r] if roots[r] else 0.0
             for j in range(len(view.products)):
                 out[k, j] += inner(vector, values[j], count)
             for e in range(len(sparse.entries)):
@@ -215,18 +248,18 @@ def add_powers(values: Floats, centre: float, copies: Floats, out: Floats) -> No
         out[k] += each
 
 
-@kernel
+@reordering_kernel
 def lagged_products(values: Floats, out: Floats) -> None:
     """out[k] = Σᵣ values[r] · values[r + k], over the rows that have every lag."""
     count = len(values) - len(out) + 1
-    whole = count // LANES * LANES
-    for k in range(len(out)):
-        sums = splat(0.0, LANES)
-        for r in range(0, whole, LANES):
-            sums = multiply_add(load(values, r), load(values, r + k), sums)
-        out[k] = total(sums)
-        for r in range(whole, count):
-            out[k] += values[r] * values[r + k]
+    out[:] = 0.0
+    for start in range(0, count, _RUN):  # so that all lags find the rows in the cache
+        rows = values[start : min(start + _RUN, count)]
+        for k in range(len(out)):
+            later, products = values[start + k :], 0.0
+            for r in range(len(rows)):
+                products += rows[r] * later[r]
+            out[k] += products
 
 
 @reordering_kernel
@@ -251,6 +284,14 @@ def add_curvature(
         be += w * b * e
     for k, each in enumerate((aa, ab, ae, ab, bb, be)):
         out[k // 3, k % 3] += each
+
+
+@kernel
+def cooks_distances(standardized: Floats, leverage: Floats, parameters: int, out: Floats) -> None:
+    """out = z²·h / ((1 − h)²·parameters), or NaN where h is 1."""
+    for r in range(len(out)):
+        z, h = standardized[r], leverage[r]
+        out[r] = np.nan if h == 1 else z * z * h / ((1 - h) * (1 - h) * parameters)
 
 
 @kernel

@@ -8,6 +8,7 @@ import numpy as np
 from streamreg.covariance import square_root
 from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Mask
+from streamreg.kernels.row_values import cooks_distances
 from streamreg.results.distributions import t_critical
 from streamreg.results.estimates import Estimates
 from streamreg.solve import Problem, QuadraticForm, RowBlock
@@ -44,9 +45,9 @@ def studentized_external(block: RowBlock) -> Floats:
 
 
 def cooks_distance(block: RowBlock) -> Floats:
-    return (
-        block.standardized**2 * block.leverage / (_remainder(block) ** 2 * block.model.parameters)
-    )
+    distances = np.empty(len(block))
+    cooks_distances(block.standardized, block.leverage, block.model.parameters, distances)
+    return distances
 
 
 def dffits(block: RowBlock) -> Floats:
@@ -122,5 +123,5 @@ class Extrapolation:
         self._least, self._greatest = ((extent - moments.origin[self._columns]) + slack)[:, :, None]
 
     def __call__(self, block: RowBlock) -> Mask:
-        values = block.dense()[self._columns]
+        values = block.dense(self._columns)[0]
         return np.any((values < self._least) | (values > self._greatest), axis=0)  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from streamreg.kernels import row_values as kernels
 from streamreg.kernels.accumulate import FEW_ROWS
 from streamreg.kernels.batch_memory import reweighted, view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
-from streamreg.kernels.compile import Codes, Floats, Mask
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.row_values import sum_of_squares
 from streamreg.kernels.tiles import BatchView, Tile
 from streamreg.kernels.workspace import workspace
@@ -29,6 +29,7 @@ from streamreg.sources import ArrowBatch
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
+_NO_ROWS = np.empty(0, np.int64)
 _DENSE_VALUES = 1 << 21
 _LARGEST_TERM = 1e3  # of a quadratic form that is multiplied out, which squares what cancels
 
@@ -273,11 +274,15 @@ class RowBlock:
         """By float64 direction and row, its value."""
         return _project(self._operands, np.stack([directions, np.zeros_like(directions)]), False)
 
-    def dense(self) -> Floats:
-        """By dense column and row, its value less its origin; 0 in rows that are left out."""
-        out = np.empty((len(self.model.origin), len(self)))
-        kernels.expand(*self.rows.stored, out)
-        return out
+    def dense(self, columns: Sequence[int], rows: Integers = _NO_ROWS) -> tuple[Floats, Floats]:
+        """Some dense columns in all rows, and all of them in some sorted rows.
+
+        Values are less their origins, and 0 in rows that are left out.
+        """
+        view, _, origin, tile = self.rows.stored
+        chosen = np.empty((len(columns), len(self))), np.empty((len(origin), len(rows)))
+        kernels.select(view, origin, tile, np.array(columns, np.int64), chosen[0], rows, chosen[1])
+        return chosen
 
     def cross(self, vectors: Floats, out: Floats) -> None:
         """out[k] += Σ vectors[k, row] · slots of the row, over the rows that are used."""

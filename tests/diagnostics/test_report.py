@@ -87,10 +87,10 @@ def test_names_of_rows_at_one_place_do_not_overlap(make, sign):
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
-def test_very_many_rows_are_thinned_only_for_drawing(make, monkeypatch):
+def test_very_many_rows_are_thinned_without_changing_the_findings(make, monkeypatch):
     fit = sr.ols("y ~ x + z", make(9000))
     expected = fit.diagnose().summary()
-    monkeypatch.setattr("streamreg.diagnostics.survey._MOST_SHADED", 3000)
+    monkeypatch.setattr("streamreg.diagnostics.plan._DRAWN_ROWS", 3000)
     axes = panels(found := fit.diagnose())["Residuals against z"]
     assert (
         axes.collections[0].get_array().sum() == 3000 and "1 row in 3" in axes.texts[0].get_text()

@@ -98,7 +98,7 @@ def leverage(axes: Axes, results: Diagnostics) -> None:
         axes.update_datalim([(least / 1.1, 0), (least * 1.1, 0)])
     elif not results.fit.solution.rank:  # Every leverage is 0, which has no place on this axis.
         axes.update_datalim([(0.1, 0), (1, 0)])
-    draw_cloud(axes, cloud, lambda logs: 10**logs)
+    draw_cloud(axes, cloud, lambda logs: 10**logs, step=results.pictures.scale_location.step)
     if isinstance(cloud, Grid) and np.ptp(cloud.x) < _HAIRLINE:
         axes.vlines(10 ** cloud.x.mean(), cloud.y[0], cloud.y[-1], color=INK, linewidth=3)
     rows = zip(top["row"], top["leverage"], top["standardized"], strict=True)
