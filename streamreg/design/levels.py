@@ -218,13 +218,12 @@ class Levels:
 
 
 def grown(table: Floats, rows: int) -> Floats:
-    """A table with a row for each level, lengthened with zeros if it has fewer than `rows`.
-
-    Spare rows are never touched, so they take no memory.
-    """
+    """A table with a row for each level, lengthened with zeros if it has fewer than `rows`."""
     if rows <= table.shape[-2]:
         return table
-    larger = aligned_zeros(*table.shape[:-2], 2 * rows, table.shape[-1])
+    larger = aligned_zeros(
+        *table.shape[:-2], max(rows + rows // 8, 2 * table.shape[-2]), table.shape[-1]
+    )
     larger[..., : table.shape[-2], :] = table
     return larger
 

@@ -50,7 +50,7 @@ class Influence:
         if len(pinned):
             self._pinned_count += len(pinned)
             # One that sets a slope comes before those that are only alone in their level.
-            sets_slope, dense = np.zeros(len(pinned)), block.dense((), pinned)[1]
+            sets_slope, dense = np.zeros(len(pinned)), block.dense((), pinned).by_row
             for each in self._plan.predictors:
                 away = np.abs(dense[each.column] - each.ruler.anchor)
                 sets_slope[away > each.ruler.unit * math.sqrt(self._plan.rows) / 2] = 1

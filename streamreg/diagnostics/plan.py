@@ -133,11 +133,12 @@ class Sample:
     def __init__(self, plan: SurveyPlan, block: RowBlock) -> None:
         self.block = block
         self._used = None if block.complete else np.flatnonzero(block.keep)
-        count = len(block) if self._used is None else len(self._used)
-        places = _one_in(plan.step, count)
-        self._drawn = places if self._used is None else self._used[places]
-        whole, self.drawn_dense = block.dense(plan.whole_columns, self._drawn)
-        self.dense = dict(zip(plan.whole_columns, whole, strict=True))
+        picked = block.picked
+        self.dense = dict(zip(plan.whole_columns, picked.by_column, strict=True))
+        self._drawn, self.drawn_dense = picked.rows, picked.by_row
+        if not block.complete:
+            kept = block.keep[picked.rows]
+            self._drawn, self.drawn_dense = picked.rows[kept], picked.by_row.compress(kept, axis=1)
         self.all_copies = _ones(len(block)) if block.copies is None else block.copies
         self.copies = self.used(self.all_copies)
         self.all_standardized = block.standardized if plan.has_residuals else np.zeros(len(block))
@@ -161,7 +162,7 @@ class Sample:
 
 
 @lru_cache(maxsize=4)
-def _one_in(step: int, count: int) -> Integers:
+def one_in(step: int, count: int) -> Integers:
     """A row of each run of `step`, at a place that follows no cycle."""
     runs = np.arange(-(-count // step))
     rows = runs * step + (runs * _GOLDEN % 1 * step).astype(np.int64)

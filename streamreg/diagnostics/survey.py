@@ -11,7 +11,7 @@ from streamreg.diagnostics.densities import MOST_POINTS, Densities
 from streamreg.diagnostics.distribution import Distribution
 from streamreg.diagnostics.influence import Influence
 from streamreg.diagnostics.ordering import Ordering, Outline, Serial
-from streamreg.diagnostics.plan import Ruler, Sample, SurveyPlan
+from streamreg.diagnostics.plan import Ruler, Sample, SurveyPlan, one_in
 from streamreg.diagnostics.profiles import Profile
 from streamreg.engine import Pass
 from streamreg.kernels.compile import Floats
@@ -50,7 +50,9 @@ class Survey(Pass):
         return Survey(self.plan, self.model.fork())
 
     def update(self, arrow: ArrowBatch) -> None:
-        block = self.model.read(arrow)
+        block = self.model.read(
+            arrow, self.plan.whole_columns, one_in(self.plan.step, len(arrow.data))
+        )
         tally = Tally.of(block)
         self.tally += tally
         if tally.rows and self._may_be_fitted:
@@ -81,7 +83,6 @@ class Survey(Pass):
     def _add_to_profiles(self, sample: Sample, drawn: tuple[Floats, Floats]) -> None:
         """A long tail may hold a few wild values, so every row of it counts."""
         plan, rows = self.plan, (sample.standardized, sample.copies)
-        self.along_fitted.update(sample.used(sample.index), *rows)
         for variable, profile in zip(plan.predictors, self.along, strict=True):
             if variable.ruler.has_long_tail:
                 profile.update(sample.used(sample.dense[variable.column]), *rows)
@@ -89,6 +90,9 @@ class Survey(Pass):
                 profile.update(sample.drawn_dense[variable.column], *drawn)
         if plan.response.ruler.has_long_tail:
             self.along_response.update(sample.used(sample.dense[plan.response.column]), *rows)
+            self.along_fitted.update(sample.used(sample.index), *rows)
+        else:
+            self.along_fitted.update(sample.drawn(sample.index), *drawn)
 
     def merge(self, later: Survey) -> None:
         self.tally += later.tally

@@ -12,6 +12,7 @@ import numpy as np
 from streamreg.engine import Held
 from streamreg.kernels.compile import Codes, Floats
 from streamreg.kernels.effect_sweeps import renumber, transfer
+from streamreg.kernels.workspace import aligned_zeros
 from streamreg.storage import ScratchFile
 
 Result = TypeVar("Result")
@@ -79,8 +80,7 @@ class CodeStore:
 
     def change(self, change: Change) -> None:
         self._held = [each.then(partial(_changed_copies, change)) for each in self._held]
-        for index, run in enumerate(self._runs):
-            self._runs[index] = partial(_after, run, change) if callable(run) else change(run)
+        self._runs = [partial(_after, r, change) if callable(r) else change(r) for r in self._runs]
 
     def changed(self, change: Change) -> CodeStore:
         """A new store, for a change that leaves its argument as it was."""
@@ -143,7 +143,7 @@ def _on_lists(
 
 
 def _swept(sources: slice, targets: slice, source: Floats, runs: Iterable[RowCodes]) -> Floats:
-    out = np.zeros(source.shape)
+    out = aligned_zeros(*source.shape)
     for codes, weights, _ in runs:
         transfer(codes[sources], codes[targets], weights, source, out)
     return out

@@ -16,10 +16,11 @@ from streamreg.kernels.effect_sums import SPARE_ROWS
 
 def arranged(order: Sequence[int], offsets: Sequence[int], run: RowCodes) -> RowCodes:
     """With the effects in this order, and these added to their codes."""
-    codes = run.codes if order == sorted(order) else run.codes[order]
-    for own, offset in zip(codes[1:], offsets[1:], strict=False):
+    if order != sorted(order):
+        run.codes[:] = run.codes[order]
+    for own, offset in zip(run.codes[1:], offsets[1:], strict=False):
         own += offset
-    return run._replace(codes=codes)
+    return run
 
 
 class Links(NamedTuple):

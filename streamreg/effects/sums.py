@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from streamreg.design import Batch, Design
-from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers
-from streamreg.kernels.effect_sums import SPARE_ROWS, WIDTH, add_by_level, merge_levels
-from streamreg.kernels.origins import scale_sums
-from streamreg.kernels.tiles import BatchView
+from streamreg.kernels.double_double import two_sum
+from streamreg.kernels.effect_sums import SPARE_ROWS, WIDTH, ByLevel, add_by_level, merge_levels
+from streamreg.kernels.origins import COLUMN, scale_sums
 from streamreg.kernels.workspace import aligned_zeros, workspace
 from streamreg.moments import Moments, Reweigh
 from streamreg.storage import checked, require
@@ -45,23 +44,22 @@ class EffectSums:
     def extend(self, levels: int, slots: int) -> None:
         _, capacity, width = self.table.shape
         if levels + SPARE_ROWS > capacity or slots > width:
-            # Rows that are never touched take no memory.
-            old, self.table = self.table, level_table(2 * levels, max(slots, width))
+            room = max(levels + levels // 8, 2 * self.levels)
+            old, self.table = self.table, level_table(room, max(slots, width))
             self.table[:, : self.levels, :width] = old[:, : self.levels]
             self._rows = np.pad(self.rows, (0, self.table.shape[1] - self.levels))
         self.levels = levels
 
-    def add(self, view: BatchView, sparse: Sparse, origin: Floats, codes: Codes) -> None:
-        buffers = workspace.tile(len(origin)), workspace.by_row(len(origin))
-        add_by_level(view, sparse, origin, *buffers, codes, self.table, self._rows)
+    def at(self, codes: Codes) -> ByLevel:
+        return ByLevel(codes, self.table, self._rows)
 
     def move(self, slots: Integers, origin: Floats, target: Floats) -> None:
         if (origin != target).any() and self.rows.any():
-            _, capacity, width = self.table.shape
-            old, self.table = self.table, level_table(capacity - SPARE_ROWS, width)
-            same = np.arange(self.levels, dtype=np.int32), np.arange(len(slots))
-            rows, self._rows = self._rows, np.zeros(capacity, np.int64)
-            merge_levels(self.table, target, old, slots, origin, *same, self._rows, rows)
+            old = self.table, self.rows
+            self.table = level_table(self.table.shape[1] - SPARE_ROWS, self.table.shape[2])
+            self._rows = np.zeros_like(self._rows)
+            same, steps = np.arange(self.levels, dtype=np.int32), _steps(slots, origin, target)
+            merge_levels(self.at(same), *old, slots, steps, np.arange(len(slots)))
 
     def merge(
         self,
@@ -72,8 +70,8 @@ class EffectSums:
         places: Integers,
     ) -> None:
         """`origins` are this one's and that of `later`, whose `slots` go to `places`."""
-        theirs = later.table, slots, origins[1], codes, places
-        merge_levels(self.table, origins[0], *theirs, self._rows, later.rows)
+        steps = _steps(slots, origins[1], origins[0])
+        merge_levels(self.at(codes), later.table, later.rows, slots, steps, places)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _effect_sums, (self.table[:, : self.levels], self.rows)
@@ -94,6 +92,13 @@ def _effect_sums(table: Floats, rows: Integers) -> EffectSums:
     result.extend(*table.shape[1:])
     result.table[:, : len(rows)], result.rows[:] = table, rows
     return result
+
+
+def _steps(slots: Integers, origin: Floats, target: Floats) -> Floats:
+    """By slot, origin − target in double-double, padded with zeros."""
+    steps, columns = np.zeros((2, 1, len(slots) + WIDTH)), slots[:, COLUMN]
+    steps[:, 0, : len(slots)] = two_sum(origin[columns], -target[columns])
+    return steps
 
 
 def level_table(levels: int, slots: int) -> Floats:
@@ -124,9 +129,13 @@ class EffectMoments(Moments):
         origin, rows = self.origin.copy(), self.counts.rows
         super().add(batch)
         if self.counts.rows > rows:
-            for effect, codes in zip(self.effects, self.slots.of_effects(batch.codes), strict=True):
+            for effect in self.effects:
                 effect.move(self.slots.table, origin, self.origin)
-                effect.add(batch.view(), self.slots.sparse, self.origin, codes)
+            sums = list(map(EffectSums.at, self.effects, self.slots.of_effects(batch.codes)))
+            given = batch.view(), self.slots.sparse, self.origin
+            buffers = workspace.tile(len(origin)), workspace.by_row(len(origin))
+            for pair in (sums[first : first + 2] for first in range(0, len(sums), 2)):
+                add_by_level(*given, *buffers, (pair[0], pair[-1]), len(pair))
 
     def merge(self, later: Self) -> None:
         self.merge_levels(later)

@@ -4,6 +4,8 @@ A level's high and low parts lie together in memory, each padded to a multiple o
 row costs one miss of the cache. A longer vector may read past them, so the table has spare rows.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamreg.kernels import double_double as dd
@@ -11,8 +13,6 @@ from streamreg.kernels.cell_sums import VALUE, Sparse, load_by_row, slot_of
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, inline, kernel
 from streamreg.kernels.intrinsics import (
     LOOK_AHEAD,
-    Pointer,
-    Vector,
     advanced,
     load_block,
     prefetch,
@@ -20,11 +20,18 @@ from streamreg.kernels.intrinsics import (
     splat,
     start_of,
 )
-from streamreg.kernels.origins import COLUMN, PARENT
+from streamreg.kernels.origins import PARENT
 from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile
 
 SPARE_ROWS, WIDTH = 8, 4
 _LEVELS_AT_ONCE = 1024  # summed apart, so that rounding does not build up over millions
+
+
+class ByLevel(NamedTuple):
+    codes: Codes
+    """By row."""
+    table: Floats
+    counts: Integers
 
 
 @kernel
@@ -34,69 +41,69 @@ def add_by_level(
     origin: Floats,
     tile: Tile,
     by_row: Floats,
-    levels: Codes,
-    table: Floats,
-    counts: Integers,
+    effects: tuple[ByLevel, ByLevel],
+    count: int,
 ) -> None:
-    """table[levels[r], s] += w · slot s of row r, and counts[levels[r]] += 1, for kept rows."""
-    rows, columns = len(view.keep), len(origin)
-    for r in range(rows):
-        counts[np.uint32(levels[r])] += view.keep[r]
+    """table[codes[r], s] += w · slot s of row r, and counts[codes[r]] += 1, for the kept rows.
+
+    The first `count` of the two effects share each load of the rows.
+    """
+    rows = len(view.keep)
     for start in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - start)
-        load_by_row(view, start, count, origin, tile, by_row)
-        for r in range(count):
-            _prefetch_level(table, start_of(levels)[min(start + r + LOOK_AHEAD, rows - 1)])
-            level, row = start_of(levels)[start + r], dd.row(by_row, r)
-            sums, root = dd.row(table, level), (splat(row[0][0], WIDTH), splat(0.0, WIDTH))
-            for j in range(0, columns, WIDTH):
-                values = _part(row[0], j), _part(row[1], j)
-                values = dd.multiply(values, root) if len(view.weights) else values
-                dd.store_pair(sums, j, dd.add((_part(sums[0], j), _part(sums[1], j)), values))
+        length = min(TILE_ROWS, rows - start)
+        load_by_row(view, start, length, origin, tile, by_row)
+        for q in range(count):
+            codes, table, counts = effects[q]
+            levels, last = advanced(start_of(codes), start), rows - start - 1
+            for r in range(length):
+                counts[np.uint32(levels[r])] += view.keep[np.uint64(start + r)]
+            for j in range(0, len(origin), WIDTH):
+                for r in range(length):
+                    _prefetch_level(table, levels[min(r + LOOK_AHEAD, last)], j)
+                    row, sums = dd.row(by_row, r), dd.row(table, levels[r])
+                    values = _part(row, j)
+                    if len(view.weights):
+                        values = dd.multiply(values, (splat(row[0][0], WIDTH), splat(0.0, WIDTH)))
+                    dd.store_pair(sums, j, dd.add(_part(sums, j), values))
             for e in range(len(sparse.entries)):
-                slot = slot_of(view, sparse, e, start + r)
-                term = dd.multiply(
-                    dd.get(by_row, r, 0), dd.get(by_row, r, sparse.entries[e, VALUE])
-                )
-                dd.put(table, level, slot, dd.add(dd.get(table, level, slot), term))
+                for r in range(length):
+                    slot, value = slot_of(view, sparse, e, start + r), sparse.entries[e, VALUE]
+                    term = dd.multiply(dd.get(by_row, r, 0), dd.get(by_row, r, value))
+                    dd.put(table, levels[r], slot, dd.add(dd.get(table, levels[r], slot), term))
 
 
 @inline
-def _part(row: Pointer, first: int) -> Vector:
-    return load_block(advanced(row, first), 0, 0, 1, WIDTH)
+def _part(row: dd.Pair, first: int) -> dd.Pair:
+    return load_block(row[0], 0, first, 1, WIDTH), load_block(row[1], 0, first, 1, WIDTH)
 
 
 @inline
-def _prefetch_level(table: Floats, level: int) -> None:
+def _prefetch_level(table: Floats, level: int, slot: int) -> None:
     high, low = dd.row(table, level)
-    prefetch(high)
-    prefetch(low)
+    prefetch(advanced(high, slot))
+    prefetch(advanced(low, slot))
 
 
 @kernel
 def merge_levels(
-    table: Floats,
-    target: Floats,
-    other: Floats,
-    slots: Integers,
-    origin: Floats,
-    levels: Codes,
-    places: Integers,
-    counts: Integers,
-    other_counts: Integers,
+    own: ByLevel, other: Floats, counts: Integers, slots: Integers, steps: Floats, places: Integers
 ) -> None:
-    """table[levels[g], places[s]] += other[g, s], restated from `origin` to `target`."""
-    for g in range(len(levels)):
-        _prefetch_level(table, levels[min(g + LOOK_AHEAD, len(levels) - 1)])
-        own, theirs = dd.row(table, levels[g]), dd.row(other, g)
-        counts[levels[g]] += other_counts[g]
-        for s in range(len(places)):
-            column, parent, at = slots[s, COLUMN], slots[s, PARENT], np.uint64(places[s])
-            moved = theirs[0][s], theirs[1][s]
-            if origin[column] != target[column]:
-                step = dd.two_sum(origin[column], -target[column])
-                moved = dd.add(moved, dd.multiply(step, (theirs[0][parent], theirs[1][parent])))
-            own[0][at], own[1][at] = dd.add((own[0][at], own[1][at]), moved)
+    """table[codes[g], places[s]] += other[g, s] + steps[s] · other[g, the parent of s]"""
+    codes, table, own_counts = own
+    # With no categories every slot keeps its place, and has the constant as its parent.
+    is_dense, step = slots[-1, PARENT] == 0, dd.row(steps, 0)
+    for g in range(len(codes)):
+        _prefetch_level(table, codes[min(g + LOOK_AHEAD, len(codes) - 1)], 0)
+        sums, theirs = dd.row(table, codes[g]), dd.row(other, g)
+        own_counts[codes[g]] += counts[g]
+        for j in range(0, len(places) if is_dense else 0, WIDTH):
+            weight = splat(theirs[0][0], WIDTH), splat(theirs[1][0], WIDTH)
+            moved = dd.add(_part(theirs, j), dd.multiply(_part(step, j), weight))
+            dd.store_pair(sums, j, dd.add(_part(sums, j), moved))
+        for s in range(0 if is_dense else len(places)):
+            change = dd.multiply(dd.get(steps, 0, s), dd.get(other, g, slots[s, PARENT]))
+            before = dd.get(table, codes[g], places[s])
+            dd.put(table, codes[g], places[s], dd.add(before, dd.add(dd.get(other, g, s), change)))
 
 
 @kernel
@@ -120,12 +127,13 @@ def subtract_between(sums: Floats, table: Floats, chosen: Mask, partial: Floats)
 @kernel
 def subtract_effects(values: Floats, levels: Codes, effects: Floats) -> None:
     """values[s, r] −= effects[levels[r], s], for every s but the constant, 0."""
-    flat, stride = start_of(values), values.shape[1]
-    for r in range(len(levels)):
-        prefetch_row(effects, start_of(levels)[min(r + LOOK_AHEAD, len(levels) - 1)])
-        own = advanced(start_of(effects), levels[r] * effects.shape[1])
+    flat, width = start_of(effects), effects.shape[1]
+    for start in range(0, len(levels), TILE_ROWS):
+        own = levels[start : start + TILE_ROWS]
         for s in range(1, len(values)):
-            flat[s * stride + r] -= own[s]
+            column = values[s, start:]
+            for r in range(len(own)):
+                column[r] -= flat[own[r] * width + s]
 
 
 @kernel

@@ -9,34 +9,37 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask, inline, kernel
 from streamreg.kernels.effect_sums import WIDTH
-from streamreg.kernels.intrinsics import (
-    LOOK_AHEAD,
-    load_block,
-    prefetch_row,
-    splat,
-    start_of,
-    store_block,
-)
+from streamreg.kernels.intrinsics import load_block, splat, start_of, store_block
 
 
 @kernel
 def transfer(sources: Codes, targets: Codes, weights: Floats, source: Floats, out: Floats) -> None:
     """out[each target of row r] += weights[r] · Σ source[each source of row r]"""
-    rows, last = sources.shape[1], len(sources) - 1
-    # The first effect has the most levels, so its rows are the ones to prefetch.
-    first_source, first_target = start_of(sources), start_of(targets)
-    for r in range(rows):
-        later = min(r + LOOK_AHEAD, rows - 1)
-        prefetch_row(source, first_source[later])
-        prefetch_row(out, first_target[later])
-        for j in range(0, out.shape[1], WIDTH):
-            value = load_block(source, first_source[r], j, 1, WIDTH)
-            for q in range(last):
-                value = value + load_block(source, first_source[(q + 1) * rows + r], j, 1, WIDTH)
+    given = sources, targets, weights, source, out
+    # With their counts as constants, the usual cases compile to loops that are much tighter.
+    if len(sources) == len(targets) == 1:
+        _transfer(given, 1, 1)
+    elif len(sources) == 2 and len(targets) == 1:
+        _transfer(given, 2, 1)
+    else:
+        _transfer(given, len(sources), len(targets))
+
+
+@inline
+def _transfer(
+    given: tuple[Codes, Codes, Floats, Floats, Floats], sources: int, targets: int
+) -> None:
+    reads, writes, rows = start_of(given[0]), start_of(given[1]), given[0].shape[1]
+    weights, source, out = given[2:]
+    for j in range(0, out.shape[1], WIDTH):
+        for r in range(rows):
+            value = load_block(source, reads[r], j, 1, WIDTH)
+            for q in range(1, sources):
+                value = value + load_block(source, reads[q * rows + r], j, 1, WIDTH)
             if len(weights):
                 value = value * weights[r]
-            for q in range(len(targets)):
-                level = first_target[q * rows + r]
+            for q in range(targets):
+                level = writes[q * rows + r]
                 store_block(out, level, j, 1, load_block(out, level, j, 1, WIDTH) + value)
 
 

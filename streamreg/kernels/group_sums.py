@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels import double_double as dd
-from streamreg.kernels.compile import Codes, Floats, Mask, helper, inline, kernel
+from streamreg.kernels.compile import Codes, Floats, Integers, Mask, helper, inline, kernel
 from streamreg.kernels.intrinsics import (
     LANES,
-    LOOK_AHEAD,
     Pointer,
     Vector,
     advanced,
@@ -34,7 +33,7 @@ from streamreg.kernels.intrinsics import (
     total,
     where_less,
 )
-from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile
+from streamreg.kernels.tiles import TILE_ROWS, TILE_STRIDE, BatchView, Tile, load_tile
 from streamreg.kernels.workspace import aligned_zeros
 
 # The header. The origin of column j is at ORIGIN + j; the constant has none.
@@ -43,7 +42,7 @@ _LINE = 8  # numbers in a cache line
 _MOST_FETCHED = 32 * _LINE
 _MUCH_HEAVIER = 16.0
 _NEAR_ZERO = 4.0  # times the range of a group's first rows
-_AHEAD = 8  # groups between prefetching a record and needing it
+_AHEAD = 16  # rows or groups between prefetching one and needing it
 _FIRST_LANE = np.eye(1, 2 * LANES)[0]
 _RUN = 32  # rows whose products are summed in registers
 _HEIGHT = 4  # lines of the triangle that are summed together
@@ -52,6 +51,9 @@ _HEIGHT = 4  # lines of the triangle that are summed together
 class Run(NamedTuple):
     """Working memory."""
 
+    zeros: Floats
+    targets: Integers
+    """By row of a tile, where it is sorted to."""
     rows: Floats
     """Shifted and weighted, by part, row and column."""
     bounds: Floats
@@ -80,7 +82,8 @@ def new_run(columns: int) -> Run:
     width = _lines(columns)
     inside = np.where(np.arange(width) < columns, 1.0, 0.0)
     triangle = aligned_zeros(2, 1, place(width, 0) + 2 * _LINE)
-    return Run(aligned_zeros(2, _RUN, width), aligned_zeros(width), triangle, inside)
+    sorting = np.zeros(columns), np.empty(TILE_ROWS, np.int64)
+    return Run(*sorting, aligned_zeros(2, _RUN, width), aligned_zeros(width), triangle, inside)
 
 
 @inline
@@ -100,42 +103,54 @@ def entry(sums: dd.Pair, i: int, j: int) -> dd.Pair:
 
 
 @kernel
-def copy_rows(view: BatchView, weights: Floats, zeros: Floats, tile: Tile, out: Floats) -> bool:
-    """out[r, part] = row r, with its weight for the constant. False if it needs a second part."""
+def find_starts(groups: Codes, keep: Mask, starts: Codes) -> None:
+    """starts[g], which comes zeroed, = the number of kept rows in earlier groups"""
+    for r in range(len(groups)):
+        starts[np.uint32(groups[r])] += keep[r]
+    before = 0
+    for group in range(len(starts)):
+        starts[group], before = before, before + starts[group]
+
+
+@kernel
+def sort_rows(
+    view: BatchView,
+    weights: Floats,
+    groups: Codes,
+    places: Codes,
+    tile: Tile,
+    run: Run,
+    out: Floats,
+) -> bool:
+    """out[places[groups[r]]++] = kept row r by part and column, with its weight for the constant.
+
+    Returns False if there are low parts, and `out` has no room for them.
+    """
     rows, parts, columns = len(view.keep), out.shape[1], out.shape[2]
     for start in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - start)
-        if load_tile(view, start, count, zeros, tile, True) and parts == 1:
+        count, width = min(TILE_ROWS, rows - start), parts * columns
+        if load_tile(view, start, count, run.zeros, tile, True) and parts == 1:
             return False
-        for part in range(parts):
-            for j in range(columns):
-                source, target = start_of(tile.values[part, j]), start_of(out[start, part, j:])
-                if j == part == 0 and len(weights):
-                    source = start_of(weights[start:])
-                for r in range(count):
-                    target[r * parts * columns] = source[r]
+        for r in range(count):  # Rows that are left out go to a spare place.
+            group, kept = np.uint32(groups[start + r]), view.keep[start + r]
+            run.targets[r] = (places[group] if kept else rows) * width
+            places[group] += kept
+        for r in range(count):
+            later = advanced(start_of(out), run.targets[min(r + _AHEAD, count - 1)])
+            for line in range(0, width + _LINE - 1, _LINE):
+                prefetch(advanced(later, min(line, width - 1)))
+            target = advanced(start_of(out), run.targets[r])
+            for part in range(parts):
+                source = advanced(start_of(tile.values[part]), r)
+                for j in range(columns):
+                    target[part * columns + j] = source[j * TILE_STRIDE]
+            target[0] = weights[start + r] if len(weights) else 1.0
     return True
 
 
 @kernel
-def sort_by_group(groups: Codes, keep: Mask, ends: Codes, order: Codes) -> None:
-    """Order the kept rows by group, and leave in `ends`, which comes zeroed, where each stops."""
-    for r in range(len(groups)):
-        ends[np.uint32(groups[r])] += keep[r]
-    before = 0
-    for group in range(len(ends)):
-        ends[group], before = before, before + ends[group]
-    for r in range(len(groups)):
-        prefetch(advanced(start_of(order), ends[groups[min(r + LOOK_AHEAD, len(groups) - 1)]]))
-        if keep[r]:
-            group = np.uint32(groups[r])
-            order[np.uint32(ends[group])] = r
-            ends[group] += 1
-
-
-@kernel
 def accumulate_groups(
-    rows: Floats, order: Codes, ends: Codes, frequency: bool, records: Floats, run: Run
+    rows: Floats, ends: Codes, frequency: bool, records: Floats, run: Run
 ) -> None:
     """records[g] += Σ w·z·zᵀ over its rows, z = row − the group's origin, in double-double."""
     columns, start = rows.shape[2], 0
@@ -145,28 +160,24 @@ def accumulate_groups(
             _prefetch_record(records, group + _AHEAD)
         while start < ends[group]:
             count = min(ends[group] - start, _RUN)
-            _settle_origin(rows, order, start, count, frequency, record)
-            has_low = _shift(rows, order, start, count, record, run)
+            _settle_origin(rows, start, count, frequency, record)
+            has_low = _shift(rows, start, count, record, run)
             _multiply(count, columns, has_low, run)
             dd.add_row(triangle(record, columns), dd.row(run.triangle, 0), place(columns, 0))
             start += count
 
 
 @inline
-def _row(rows: Floats, order: Codes, index: int) -> Pointer:
-    return advanced(start_of(rows), start_of(order)[index] * (rows.strides[0] // 8))
+def _row(rows: Floats, index: int) -> Pointer:
+    return advanced(start_of(rows), index * rows.shape[1] * rows.shape[2])
 
 
 @inline
-def _settle_origin(
-    rows: Floats, order: Codes, start: int, count: int, frequency: bool, record: Pointer
-) -> None:
+def _settle_origin(rows: Floats, start: int, count: int, frequency: bool, record: Pointer) -> None:
     """Count a run of rows, and make the heaviest the origin if it is much heavier than that."""
-    heaviest, lightest, weight, columns = _row(rows, order, start), np.inf, 0.0, rows.shape[2]
+    heaviest, lightest, weight, columns = _row(rows, start), np.inf, 0.0, rows.shape[2]
     for index in range(start, start + count):
-        row, later = _row(rows, order, index), min(index + LOOK_AHEAD, len(order) - 1)
-        for line in range(0, rows.strides[0] // 8 + _LINE - 1, _LINE):
-            prefetch(advanced(_row(rows, order, later), min(line, rows.strides[0] // 8 - 1)))
+        row = _row(rows, index)
         heaviest = row if row[0] > heaviest[0] else heaviest
         lightest, weight = min(lightest, row[0]), weight + row[0]
     record[OBSERVATIONS] += weight if frequency else count
@@ -178,12 +189,12 @@ def _settle_origin(
         for j in range(1, columns):
             gap = 0.0
             for index in range(start, start + count):
-                gap = max(gap, abs(_row(rows, order, index)[j] - heaviest[j]))
+                gap = max(gap, abs(_row(rows, index)[j] - heaviest[j]))
             record[ORIGIN + j] = 0.0 if abs(heaviest[j]) <= _NEAR_ZERO * gap else heaviest[j]
 
 
 @inline
-def _shift(rows: Floats, order: Codes, start: int, count: int, record: Pointer, run: Run) -> bool:
+def _shift(rows: Floats, start: int, count: int, record: Pointer, run: Run) -> bool:
     """run.rows = √weight · (row − origin), and run.bounds. Returns whether any low part is set."""
     columns, zero = rows.shape[2], splat(0.0, LANES)
     lows = zero
@@ -192,7 +203,8 @@ def _shift(rows: Floats, order: Codes, start: int, count: int, record: Pointer, 
         inside, is_constant = load(run.inside, j), load(_FIRST_LANE, min(j, LANES))
         origin, squares = where_less(zero, is_constant, zero, load(record, ORIGIN + j)), zero
         for r in range(count):
-            row = _row(rows, order, start + r)
+            row = _row(rows, start + r)
+            prefetch(advanced(_row(rows, start + r + _RUN), j))
             value = dd.two_sum(where_less(zero, is_constant, 1.0, load(row, j)), zero - origin)
             if rows.shape[1] > 1:
                 value = dd.two_sum(value[0], value[1] + load(row, columns + j))

@@ -7,9 +7,10 @@ text and for combinations.
 import numpy as np
 
 from streamreg.kernels.compile import Bytes, Codes, Integers, Mask, inline, kernel
-from streamreg.kernels.intrinsics import LOOK_AHEAD, advanced, prefetch, start_of
+from streamreg.kernels.intrinsics import advanced, prefetch, start_of
 
 UNSEEN, _PENDING = -1, -2
+_RUN = 256
 _GOLDEN = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio
 
 
@@ -50,7 +51,13 @@ def combine_keys(keys: Integers, more: Integers) -> None:
 
 @inline
 def _key(keys: Integers, r: int) -> tuple[int, int]:
-    return keys[r, 0], keys[r, 1] if keys.shape[1] > 1 else 0
+    words = start_of(keys)
+    return (words[2 * r], words[2 * r + 1]) if keys.shape[1] > 1 else (words[r], 0)
+
+
+@inline
+def _hash(key: tuple[int, int]) -> int:
+    return _mix(key[0] + key[1] * _GOLDEN)
 
 
 @kernel
@@ -70,34 +77,34 @@ def look_up_by_hash(
     that are not kept get 0. It stops early when `firsts` is full, and returns (next row, count).
     `table` has a power of two of entries, at least one of them UNSEEN.
     """
-    new, mask, rows = 0, len(table) - 1, len(keys)
-    # A look-up misses the cache twice, so both places are prefetched. `codes` holds the hashes.
-    for r in range(start - 2 * LOOK_AHEAD, rows):
-        near, far = r + LOOK_AHEAD, r + 2 * LOOK_AHEAD
-        if far < rows:
-            first, second = _key(keys, far)
-            codes[far] = _mix(first + second * _GOLDEN) & mask
-            prefetch(advanced(start_of(table), codes[far]))
-        if start <= near < rows:
-            prefetch(advanced(start_of(known), 2 * start_of(table)[codes[near]]))
-        if r < start:
-            continue
-        if len(keep) and not keep[r]:
-            codes[r] = 0
-            continue
-        (first, second), place = _key(keys, r), np.int64(codes[r])
-        code = start_of(table)[place]
-        while code != UNSEEN and (known[code, 0] != first or known[code, 1] != second):
-            place = (place + 1) & mask
-            code = start_of(table)[place]
-        if code == UNSEEN and len(firsts):
-            if new == len(firsts):
-                return r, count
-            code = table[place] = count
-            known[count, 0], known[count, 1], firsts[new] = first, second, r
-            new, count = new + 1, count + 1
-        codes[r] = code
-    return rows, count
+    new, mask, places, seen = 0, len(table) - 1, start_of(table), start_of(known)
+    for first_row in range(start, len(keys), _RUN):
+        rows, own = min(_RUN, len(keys) - first_row), advanced(start_of(codes), first_row)
+        # Each step that misses the cache has a short loop, in which the misses overlap.
+        for r in range(rows):
+            own[r] = _hash(_key(keys, first_row + r)) & mask
+        for r in range(rows):
+            own[r] = places[own[r]]
+        for r in range(rows):
+            prefetch(advanced(seen, 2 * own[r]))
+        for r in range(rows):
+            key, code = _key(keys, first_row + r), own[r]
+            if len(keep) and not keep[np.uint64(first_row + r)]:
+                own[r] = 0
+            elif code == UNSEEN or (seen[2 * code], seen[2 * code + 1]) != key:
+                place = _hash(key) & mask
+                code = places[place]
+                while code != UNSEEN and (seen[2 * code], seen[2 * code + 1]) != key:
+                    place = (place + 1) & mask
+                    code = places[place]
+                if code == UNSEEN and len(firsts):
+                    if new == len(firsts):
+                        return first_row + r, count
+                    code = places[place] = count
+                    known[count, 0], known[count, 1], firsts[new] = key[0], key[1], first_row + r
+                    new, count = new + 1, count + 1
+                own[r] = code
+    return len(keys), count
 
 
 @kernel
@@ -115,7 +122,7 @@ def look_up_by_value(
     """As `look_up_by_hash`, with key k at table[k − least]. It stops at a new key beyond that."""
     new = 0
     for r in range(np.uint64(start), np.uint64(len(keys))):
-        first, second = _key(keys, r)
+        first, second = _key(keys, np.int64(r))
         place = np.uint64(first - least)
         is_inside = (place < np.uint64(len(table))) & (second == 0)
         code = table[place] if is_inside else UNSEEN

@@ -1,7 +1,7 @@
 """Quantities of single rows, from their slots z about the origin of a fit, and sums over them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from streamreg.kernels.compile import (
     Integers,
     Mask,
     helper,
+    inline,
     kernel,
     reordering_kernel,
 )
@@ -81,66 +82,84 @@ def _combine_exactly(
             high[r], low[r] = dd.add((high[r], low[r]), term)
 
 
+class QuadraticForm(NamedTuple):
+    """z ↦ ‖triangle · z‖² + zᵀ · among_cells · z, the last over the sparse slots alone."""
+
+    triangle: Floats
+    among_cells: Floats
+
+
+class Picks(NamedTuple):
+    """by_column = z[columns] and by_row = z[:, rows], for z by dense column, and sorted rows."""
+
+    columns: Integers
+    rows: Integers
+    by_column: Floats
+    by_row: Floats
+
+
 @kernel
-def project(
+def evaluate_rows(
     view: BatchView,
     sparse: Sparse,
     origin: Floats,
     tile: Tile,
     directions: Floats,
     exact: bool,
-    out: Floats,
+    projected: Floats,
+    form: QuadraticForm,
+    squares: Floats,
+    picks: Picks,
 ) -> None:
-    """out[k, r] = directions[k] · z of row r, or NaN if the row is left out."""
-    rows = len(view.keep)
+    """From one load of each row: projected[k] = directions[k] · z, squares = form(z), and picks.
+
+    Any of the results may be empty. The first two are NaN where the row is left out.
+    """
+    rows, done = len(view.keep), 0
     for start in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - start)
+        count, roots = min(TILE_ROWS, rows - start), tile.values[0, 0]
         load_tile(view, start, count, origin, tile, exact)
-        for k in range(len(out)):
+        for k in range(len(projected)):
             if exact:
                 _combine_exactly(view, sparse, start, count, tile, directions, k)
             elif k % _AT_ONCE == 0:
                 _combine(view, sparse, start, count, tile, directions[0, k:], 0)
-            target, roots = out[k, start:], tile.values[0, 0]
-            result = tile.scratch[-1 if exact else -1 - k % _AT_ONCE]
+            target, result = projected[k, start:], tile.scratch[-1 if exact else -1 - k % _AT_ONCE]
             for r in range(count):
                 # An infinite row must not pass for a missing one.
                 finite = result[r] if result[r] == result[r] else np.inf
                 target[r] = finite if roots[r] else np.nan
-
-
-@kernel
-def quadratic_form(
-    view: BatchView,
-    sparse: Sparse,
-    origin: Floats,
-    tile: Tile,
-    triangle: Floats,
-    among_cells: Floats,
-    out: Floats,
-) -> None:
-    """out[r] = ‖triangle · z‖² + zᵀ · among_cells · z, the last over the sparse slots alone."""
-    rows, entries, values = len(view.keep), sparse.entries, tile.values[0]
-    for start in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - start)
-        load_tile(view, start, count, origin, tile, False)
-        target = out[start : start + count]
-        target[:] = 0.0
-        for k in range(len(triangle)):
-            if k % _AT_ONCE == 0:
-                _combine(view, sparse, start, count, tile, triangle[k:], k)
-            result = tile.scratch[-1 - k % _AT_ONCE]
+        if len(squares):
+            _add_squares(view, sparse, start, tile, form, squares[start : start + count])
+        for k in range(len(picks.columns)):
+            target, column = picks.by_column[k, start:], tile.values[0, picks.columns[k]]
             for r in range(count):
-                target[r] += result[r] * result[r]
-        for e in range(len(entries)):
-            for f in range(len(entries)):
-                left, right = values[entries[e, VALUE]], values[entries[f, VALUE]]
-                for r in range(count):
-                    i, j = (
-                        slot_of(view, sparse, e, start + r),
-                        slot_of(view, sparse, f, start + r),
-                    )
-                    target[r] += among_cells[i, j] * left[r] * right[r]
+                target[r] = column[r]
+        while done < len(picks.rows) and picks.rows[done] < start + count:
+            for j in range(len(picks.by_row)):
+                picks.by_row[j, done] = tile.values[0, j, picks.rows[done] - start]
+            done += 1
+
+
+@inline
+def _add_squares(
+    view: BatchView, sparse: Sparse, start: int, tile: Tile, form: QuadraticForm, out: Floats
+) -> None:
+    entries, values, count, roots = sparse.entries, tile.values[0], len(out), tile.values[0, 0]
+    for r in range(count):
+        out[r] = 0.0 if roots[r] else np.nan
+    for k in range(len(form.triangle)):
+        if k % _AT_ONCE == 0:
+            _combine(view, sparse, start, count, tile, form.triangle[k:], k)
+        result = tile.scratch[-1 - k % _AT_ONCE]
+        for r in range(count):
+            out[r] += result[r] * result[r]
+    for e in range(len(entries)):
+        for f in range(len(entries)):
+            left, right = values[entries[e, VALUE]], values[entries[f, VALUE]]
+            for r in range(count):
+                i, j = slot_of(view, sparse, e, start + r), slot_of(view, sparse, f, start + r)
+                out[r] += form.among_cells[i, j] * left[r] * right[r]
 
 
 @kernel
@@ -158,31 +177,6 @@ def expand(view: BatchView, sparse: Sparse, origin: Floats, tile: Tile, out: Flo
             column = values[sparse.entries[e, VALUE]]
             for r in range(count):
                 out[slot_of(view, sparse, e, start + r), start + r] = column[r]
-
-
-@kernel
-def select(
-    view: BatchView,
-    origin: Floats,
-    tile: Tile,
-    columns: Integers,
-    by_column: Floats,
-    rows: Integers,
-    by_row: Floats,
-) -> None:
-    """by_column = z[columns], and by_row = z[:, rows], for z by dense column and sorted rows."""
-    values, done = tile.values[0], 0
-    for start in range(0, len(view.keep), TILE_ROWS):
-        count = min(TILE_ROWS, len(view.keep) - start)
-        load_tile(view, start, count, origin, tile, False)
-        for k in range(len(columns)):
-            target, column = by_column[k, start:], values[columns[k]]
-            for r in range(count):
-                target[r] = column[r]
-        while done < len(rows) and rows[done] < start + count:
-            for j in range(len(by_row)):
-                by_row[j, done] = values[j, rows[done] - start]
-            done += 1
 
 
 @kernel

@@ -13,12 +13,13 @@ from streamreg.design import Batch, Design, Levels, drop_missing, grown
 from streamreg.engine import Pass
 from streamreg.kernels.compile import Codes, Floats
 from streamreg.kernels.group_sums import (
+    Run,
     accumulate_groups,
-    copy_rows,
+    find_starts,
     merge_groups,
     new_run,
     record_width,
-    sort_by_group,
+    sort_rows,
 )
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.moments import Moments
@@ -51,22 +52,25 @@ class GroupMoments(Pass):
     def update(self, arrow: ArrowBatch) -> None:
         self.pooled.add(batch := self.design.read(arrow))
         codes = self._encode(batch)
-        if kept := int(np.count_nonzero(batch.keep)):
-            order, ends = np.empty(kept, np.int32), np.zeros(self.levels.count, np.int32)
-            sort_by_group(codes, batch.keep, ends, order)
-            rows, frequency = self._by_row(batch), self.design.rules.frequency
-            accumulate_groups(rows, order, ends, frequency, self.records, new_run(self.columns))
+        if batch.keep.any():
+            run, frequency = new_run(self.columns), self.design.rules.frequency
+            accumulate_groups(*self._sorted(batch, codes, run), frequency, self.records, run)
 
-    def _by_row(self, batch: Batch) -> Floats:
-        given = batch.view(weighted=False), batch.weights, np.zeros(self.columns)
+    def _sorted(self, batch: Batch, codes: Codes, run: Run) -> tuple[Floats, Codes]:
+        """The kept rows in the order of their groups, and where each group's rows end."""
+        given = batch.view(weighted=False), batch.weights, codes
         for parts in (1, 2):
             # Arrow's pool reuses so large a block. Vectors run past the last row.
-            shape = len(batch) + 8, parts, self.columns
+            shape, places = (
+                (len(batch) + 8, parts, self.columns),
+                np.zeros(self.levels.count, np.int32),
+            )
             rows = np.frombuffer(pa.allocate_buffer(8 * math.prod(shape))).reshape(shape)
-            if copy_rows(*given, workspace.tile(self.columns), rows):
+            find_starts(codes, batch.keep, places)
+            if sort_rows(*given, places, workspace.tile(self.columns), run, rows):
                 break
         self._copied_bytes = rows.nbytes // 2
-        return rows
+        return rows, places
 
     def merge(self, later: GroupMoments) -> None:
         self.pooled.merge(later.pooled)

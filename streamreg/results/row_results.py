@@ -8,10 +8,10 @@ import numpy as np
 from streamreg.covariance import square_root
 from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Mask
-from streamreg.kernels.row_values import cooks_distances
+from streamreg.kernels.row_values import QuadraticForm, cooks_distances
 from streamreg.results.distributions import t_critical
 from streamreg.results.estimates import Estimates
-from streamreg.solve import Problem, QuadraticForm, RowBlock
+from streamreg.solve import Problem, RowBlock, quadratic_form
 
 RowResult = Callable[[RowBlock], Floats | Mask]
 
@@ -96,7 +96,7 @@ def interval_bounds(fit: Estimates, interval: str, level: float) -> dict[str, Ro
 
     def form(matrix: Floats | None) -> QuadraticForm:
         factor = basis if matrix is None else square_root(matrix) @ basis
-        return QuadraticForm.of(factor, solution.problem.moments)
+        return quadratic_form(factor, solution.problem.moments)
 
     variance, unknown = (
         form(sandwich.meat),
@@ -123,5 +123,5 @@ class Extrapolation:
         self._least, self._greatest = ((extent - moments.origin[self._columns]) + slack)[:, :, None]
 
     def __call__(self, block: RowBlock) -> Mask:
-        values = block.dense(self._columns)[0]
+        values = block.dense(self._columns).by_column
         return np.any((values < self._least) | (values > self._greatest), axis=0)  # type: ignore[no-any-return]

@@ -9,5 +9,5 @@ from streamreg.solve.penalties import (
 )
 from streamreg.solve.refusals import require_leverage, require_one_pass, require_plain
 from streamreg.solve.regression import Regression, least_squares
-from streamreg.solve.row_model import QuadraticForm, RowBlock, RowModel, Tally
+from streamreg.solve.row_model import RowBlock, RowModel, Tally, quadratic_form
 from streamreg.solve.solution import Predictor, Problem, Solution, regress

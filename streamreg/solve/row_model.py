@@ -19,7 +19,7 @@ from streamreg.kernels.accumulate import FEW_ROWS
 from streamreg.kernels.batch_memory import reweighted, view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
-from streamreg.kernels.row_values import sum_of_squares
+from streamreg.kernels.row_values import Picks, QuadraticForm, sum_of_squares
 from streamreg.kernels.tiles import BatchView, Tile
 from streamreg.kernels.workspace import workspace
 from streamreg.moments import ARITHMETIC_NOISE, Moments, Products, dense_slots, too_large
@@ -29,7 +29,8 @@ from streamreg.sources import ArrowBatch
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
-_NO_ROWS = np.empty(0, np.int64)
+_NO_ROWS, _NO_DIRECTIONS = np.empty(0, np.int64), np.empty((2, 0, 1))
+_NO_FORM = QuadraticForm(np.empty((0, 0)), np.empty((0, 0)))
 _DENSE_VALUES = 1 << 21
 _LARGEST_TERM = 1e3  # of a quadratic form that is multiplied out, which squares what cancels
 
@@ -50,20 +51,15 @@ class ReadRows(NamedTuple):
     """The same less the fixed effects. Every slot is then dense, and slot 0 is to be ignored."""
 
 
-class QuadraticForm(NamedTuple):
+def quadratic_form(factor: Floats, moments: Moments) -> QuadraticForm:
     """z ↦ ‖F·z‖², arranged so that a row costs no more than its slots that are not zero."""
-
-    triangle: Floats
-    among_cells: Floats
-
-    @classmethod
-    def of(cls, factor: Floats, moments: Moments) -> QuadraticForm:
-        triangle, size = np.asarray(np.linalg.qr(factor, mode="r")), len(moments.slots)
-        dense = size if moments.design.effects else len(moments.origin)
-        sizes = np.square(triangle[dense:, :size]).sum(axis=0) * moments.matrix[0].diagonal()[:size]
-        if sizes.max(initial=0) > _LARGEST_TERM:
-            dense = len(triangle)
-        return cls(np.ascontiguousarray(triangle[:dense]), triangle[dense:].T @ triangle[dense:])
+    triangle, size = np.asarray(np.linalg.qr(factor, mode="r")), len(moments.slots)
+    dense = size if moments.design.effects else len(moments.origin)
+    sizes = np.square(triangle[dense:, :size]).sum(axis=0) * moments.matrix[0].diagonal()[:size]
+    if sizes.max(initial=0) > _LARGEST_TERM:
+        dense = len(triangle)
+    rest = triangle[dense:]
+    return QuadraticForm(np.ascontiguousarray(triangle[:dense]), rest.T @ rest)
 
 
 class RowModel:
@@ -102,7 +98,7 @@ class RowModel:
             model.eager_directions = np.concatenate([model.residual, model.response], axis=1)
         if leverage:
             require_leverage(solution.problem.model)
-            model.hat = QuadraticForm.of(solution.row_axes, solution.problem.moments)
+            model.hat = quadratic_form(solution.row_axes, solution.problem.moments)
         if scores:
             model.axes = solution.row_axes
         return model
@@ -133,19 +129,24 @@ class RowModel:
         is_expanded = len(self.slots) > len(self.origin) and (self.absorbed or len(self.axes))
         return arrow.slices(rows) if is_expanded and arrow.data.num_rows > rows else [arrow]
 
-    def read(self, arrow: ArrowBatch) -> RowBlock:
+    def read(
+        self, arrow: ArrowBatch, columns: Sequence[int] = (), rows: Integers = _NO_ROWS
+    ) -> RowBlock:
+        """`columns` and `rows` are what the block has `picked`, at less cost than by `dense`."""
         batch = self.design.read(arrow)
         if self._reweigh:
             self._reweigh(batch)
-        return self.apply(batch)
+        return self.apply(batch, columns, rows)
 
-    def apply(self, batch: Batch) -> RowBlock:
+    def apply(
+        self, batch: Batch, columns: Sequence[int] = (), rows: Integers = _NO_ROWS
+    ) -> RowBlock:
         """To a batch of the same design, whose weights are left as they are."""
         self.slots.encode(batch)
         tile = workspace.tile(len(self.origin))
         stored = Operands(batch.view(weighted=False), self.slots.sparse, self.origin, tile)
         if self.absorbed is None:
-            return RowBlock(self, ReadRows(batch, stored, stored))
+            return RowBlock(self, ReadRows(batch, stored, stored), columns, rows)
         levels, size = self.slots.of_effects(batch.codes), len(self.slots)
         self.absorbed.drop_singletons(batch.keep, levels)
         values = (np.zeros if size > len(self.origin) else np.empty)((size, len(batch)))
@@ -157,7 +158,7 @@ class RowModel:
         self.absorbed.subtract(values, levels)
         view = view_of_matrix(values, batch.keep)
         regressed = Operands(view, NO_CATEGORIES, np.zeros(size), workspace.tile(size))
-        return RowBlock(self, ReadRows(batch, stored, regressed))
+        return RowBlock(self, ReadRows(batch, stored, regressed), columns, rows)
 
 
 def _predictors(problem: Problem, idle: frozenset[int]) -> frozenset[Factor]:
@@ -181,11 +182,18 @@ def _idle_groupings(predictor: Predictor) -> frozenset[int]:
 class RowBlock:
     """The rows of one batch. Results by row are NaN where `keep` is False, and made on demand."""
 
-    def __init__(self, model: RowModel, rows: ReadRows) -> None:
+    def __init__(
+        self,
+        model: RowModel,
+        rows: ReadRows,
+        columns: Sequence[int] = (),
+        drawn: Integers = _NO_ROWS,
+    ) -> None:
         """Any model of the same problem may have read the rows."""
         self.model, self.rows, self.batch = model, rows, rows.batch
         self._operands = self.rows.regressed
-        self._projected = _project(self._operands, model.eager_directions, model.in_double_double)
+        wanted = model.eager_directions, model.in_double_double, model.hat, columns, drawn
+        self._projected, self._squares, self.picked = _evaluate(self._operands, *wanted)
         self.residual: Floats = self._projected[0]
         self.keep: Mask = self.batch.keep
         self.complete = bool(self.keep.all())
@@ -199,7 +207,7 @@ class RowBlock:
     def response(self) -> Floats:
         if len(self._projected) > 1:
             return self._projected[1]  # type: ignore[no-any-return]
-        return _project(self.rows.stored, self.model.response, False)[0]  # type: ignore[no-any-return]
+        return _evaluate(self.rows.stored, self.model.response)[0][0]  # type: ignore[no-any-return]
 
     @cached_property
     def fitted(self) -> Floats:
@@ -253,7 +261,7 @@ class RowBlock:
     def leverage(self) -> Floats:
         """Of one observation: a row that counts several times has that of each copy."""
         assert self.model.hat is not None
-        leverage = self.quadratic(self.model.hat)
+        leverage = self._squares
         if self.model.absorbed and self.model.absorbed.leverage is not None:
             leverage += self.model.absorbed.leverage[self.batch.codes[-1]]
         if self.precision is not None:
@@ -266,23 +274,15 @@ class RowBlock:
         return values if self.complete else np.compress(self.keep, values, axis=-1)
 
     def quadratic(self, form: QuadraticForm) -> Floats:
-        out = np.empty(len(self))
-        kernels.quadratic_form(*self._operands, *form, out)
-        return out if self.complete else np.where(self.keep, out, np.nan)
+        return _evaluate(self._operands, form=form)[1]
 
     def project(self, directions: Floats) -> Floats:
         """By float64 direction and row, its value."""
-        return _project(self._operands, np.stack([directions, np.zeros_like(directions)]), False)
+        return _evaluate(self._operands, np.stack([directions, np.zeros_like(directions)]))[0]
 
-    def dense(self, columns: Sequence[int], rows: Integers = _NO_ROWS) -> tuple[Floats, Floats]:
-        """Some dense columns in all rows, and all of them in some sorted rows.
-
-        Values are less their origins, and 0 in rows that are left out.
-        """
-        view, _, origin, tile = self.rows.stored
-        chosen = np.empty((len(columns), len(self))), np.empty((len(origin), len(rows)))
-        kernels.select(view, origin, tile, np.array(columns, np.int64), chosen[0], rows, chosen[1])
-        return chosen
+    def dense(self, columns: Sequence[int], rows: Integers = _NO_ROWS) -> Picks:
+        """Values less their origins, and 0 in rows that are left out."""
+        return _evaluate(self.rows.stored, columns=columns, rows=rows)[2]
 
     def cross(self, vectors: Floats, out: Floats) -> None:
         """out[k] += Σ vectors[k, row] · slots of the row, over the rows that are used."""
@@ -301,10 +301,20 @@ class RowBlock:
         return self.batch.weights if len(self.batch.weights) else None
 
 
-def _project(operands: Operands, directions: Floats, exact: bool) -> Floats:
-    out = np.empty((directions.shape[1], len(operands.view.keep)))
-    kernels.project(*operands, directions, exact, out)
-    return out
+def _evaluate(
+    operands: Operands,
+    directions: Floats = _NO_DIRECTIONS,
+    exact: bool = False,
+    form: QuadraticForm | None = None,
+    columns: Sequence[int] = (),
+    rows: Integers = _NO_ROWS,
+) -> tuple[Floats, Floats, Picks]:
+    count = len(operands.view.keep)
+    projected, squares = np.empty((directions.shape[1], count)), np.empty(count if form else 0)
+    picked = np.empty((len(columns), count)), np.empty((len(operands.origin), len(rows)))
+    picks = Picks(np.array(columns, np.int64), rows, *picked)
+    kernels.evaluate_rows(*operands, directions, exact, projected, form or _NO_FORM, squares, picks)
+    return projected, squares, picks
 
 
 @dataclass(frozen=True)
