@@ -148,6 +148,8 @@ def fixest(job: Job, cluster: str | None = None) -> Timed:
         raise ModuleNotFoundError(name="R")
     for name in job.columns:
         values = pq.read_table(job.path, columns=[name])[name].to_numpy()
+        if name in job.effects and values.max() >= 2**53:  # R has no integers so wide.
+            values = np.unique(values, return_inverse=True)[1]
         values.astype(np.float64).tofile(job.scratch / f"{name}.f64")
     del values
     script = Path(__file__).with_name("fixest.R")

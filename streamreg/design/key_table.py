@@ -14,7 +14,7 @@ ALL = np.empty(0, bool)
 """In place of a mask that keeps every row."""
 _NO_ROWS = np.empty(0, np.int64)
 _SPARSE = 8  # places for each key or row, up to which a key's value can be its place
-_FEW_KEYS, _MANY_KEYS = 1 << 9, 1 << 19
+_FEW_KEYS, _MANY_KEYS, _AMPLE_PLACES = 1 << 9, 1 << 15, 1 << 19
 
 
 class KeyTable:
@@ -73,10 +73,11 @@ class KeyTable:
             self._least = max(ends[0] - spare, -(2**63))
             capacity = size = ends[1] + spare - self._least
         else:
-            capacity = max(_FEW_KEYS, 1 << self.count.bit_length())
             # While memory is no matter, it grows faster and has fewer collisions.
-            capacity *= 2 if capacity < _MANY_KEYS // 8 else 1
-            self._least, size = None, capacity * (4 if capacity <= _MANY_KEYS else 2)
+            capacity = max(
+                _FEW_KEYS, (2 if self.count < _MANY_KEYS else 1) << self.count.bit_length()
+            )
+            self._least, size = None, max(2 * capacity, min(16 * capacity, _AMPLE_PLACES))
         self._table, self._known = np.full(size, UNSEEN, np.int32), _with_room(known[:0], capacity)
         self.count = 0
         self.add(known, ALL, np.empty(len(known), np.int32))

@@ -76,6 +76,7 @@ class Moments(Pass):
         self.products = self.slots.empty_products()
         self.rounding = np.zeros((2, len(design.products)))
         """By dense column: its largest relative error, and the RMS of its absolute error."""
+        self._pooled: Floats | None = None
 
     @property
     def request(self) -> Request:
@@ -171,11 +172,13 @@ class Moments(Pass):
 
     def _pool_rounding(self, weight: float, later: Floats) -> None:
         """Take in the rounding of the rows that were added to the first `weight`."""
+        if later is self._pooled:  # Batches of one schema share theirs.
+            return
         pooled = np.maximum(self.rounding, later)
         if pooled[1].any() and self.products.weight:
             share = min(weight / self.products.weight, 1.0)
             pooled[1] = np.hypot(self.rounding[1] * share**0.5, later[1] * (1 - share) ** 0.5)
-        self.rounding = pooled
+        self.rounding, self._pooled = pooled, None if pooled[1].any() else later
 
     def _extend(self) -> None:
         self.products.extend(self.slots.table)
