@@ -50,7 +50,7 @@ class Batch:
 
     def weigh(self, weights: Floats, name: str, are_counts: bool = False) -> None:
         """Set the weights, and leave out the rows where they are zero or NaN."""
-        self.weights = np.require(weights, np.float64, "CAW")
+        self.weights = np.require(weights, np.float64, ["C", "A", "W"])
         is_whole = not are_counts or np.array_equal(np.floor(weights), weights)
         if is_whole and weights.min(initial=1.0) > 0 and weights.max(initial=1.0) < np.inf:
             return

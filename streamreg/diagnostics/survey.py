@@ -83,6 +83,7 @@ class Survey(Pass):
     def _add_to_profiles(self, sample: Sample, drawn: tuple[Floats, Floats]) -> None:
         """A long tail may hold a few wild values, so every row of it counts."""
         plan, rows = self.plan, (sample.standardized, sample.copies)
+        self.along_fitted.update(sample.used(sample.index), *rows)
         for variable, profile in zip(plan.predictors, self.along, strict=True):
             if variable.ruler.has_long_tail:
                 profile.update(sample.used(sample.dense[variable.column]), *rows)
@@ -90,9 +91,6 @@ class Survey(Pass):
                 profile.update(sample.drawn_dense[variable.column], *drawn)
         if plan.response.ruler.has_long_tail:
             self.along_response.update(sample.used(sample.dense[plan.response.column]), *rows)
-            self.along_fitted.update(sample.used(sample.index), *rows)
-        else:
-            self.along_fitted.update(sample.drawn(sample.index), *drawn)
 
     def merge(self, later: Survey) -> None:
         self.tally += later.tally

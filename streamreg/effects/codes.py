@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 _MEMORY_BYTES = 128 << 20  # for codes, and as much again for the results of a sweep's parts
 _MOST_PARTS = 32
+_SENDING_COST = 2  # times a result's bytes, since the task is about as large
 _PART_COST = 8  # times the bytes of its result, which a part's rows must have to be worth it
 
 
@@ -66,7 +67,7 @@ class CodeStore:
         self._file.close()
         self._runs, self._held = [], []
 
-    def append(self, runs: Sequence[RowCodes] | Held, change: Change | None = None) -> None:
+    def append(self, runs: Iterable[RowCodes] | Held, change: Change | None = None) -> None:
         if isinstance(runs, Held):
             self._held.append(runs.then(partial(_changed_copies, change)) if change else runs)
             return
@@ -85,8 +86,9 @@ class CodeStore:
     def changed(self, change: Change) -> CodeStore:
         """A new store, for a change that leaves its argument as it was."""
         result = CodeStore(self.effects, self.threads)
-        for runs in (*([run] for run in _loaded(self._runs)), *self._held):
-            result.append(runs, change)
+        result.append(_loaded(self._runs), change)
+        for each in self._held:
+            result.append(each, change)
         return result
 
     def map(self, task: Callable[[Iterable[RowCodes]], Result], nbytes: int) -> Iterator[Result]:
@@ -100,7 +102,7 @@ class CodeStore:
                 self.append(self._held.pop(0).fetch())
         if self._held:
             for result in self._held[0].map(partial(_on_lists, task), self._held):
-                self._sent += 2 * nbytes
+                self._sent += _SENDING_COST * nbytes
                 yield result
         worth = min(self._nbytes // _PART_COST, _MEMORY_BYTES) // max(nbytes, 1)
         parts = min(worth, len(self._runs), _MOST_PARTS) // 2 * 2

@@ -132,10 +132,9 @@ class _OnWorker(Held):
 
     def map(self, function: Callable[[list[Any]], Result], values: Sequence[Any]) -> list[Result]:
         """One part for each worker, so that the function's own data travels as little as can be."""
-        from distributed import wait
-
         client, futures = self.future.client, [each.future for each in values]
-        wait(futures)
+        for future in futures:
+            future.exception()  # which waits, but fetches nothing
         places, parts = client.who_has(futures), defaultdict(list)
         for future in futures:
             parts[min(places[future.key], default=None)].append(future)

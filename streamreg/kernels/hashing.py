@@ -4,6 +4,8 @@ A value is known by a key of two 64-bit words: exactly for a number, and by a 12
 text and for combinations.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streamreg.kernels.compile import Bytes, Codes, Integers, Mask, inline, kernel
@@ -50,7 +52,7 @@ def combine_keys(keys: Integers, more: Integers) -> None:
 
 
 @inline
-def _key(keys: Integers, r: int) -> tuple[int, int]:
+def _key(keys: Integers, r: Any) -> tuple[int, int]:
     words = start_of(keys)
     return (words[2 * r], words[2 * r + 1]) if keys.shape[1] > 1 else (words[r], 0)
 

@@ -32,6 +32,11 @@ class Census(Pass):
         self.rows += later.rows
 
 
+def test_threads_follow_what_reading_takes(folder, monkeypatch):
+    monkeypatch.setattr("streamreg.sources.base.Partition.nbytes", threads.BUDGET_BYTES // 3)
+    assert 1 < len(Runner(threads=64).fold(Census(0), open_source(folder)).threads) <= 3
+
+
 @pytest.mark.parametrize("share", [2, 4])
 def test_threads_follow_the_budget(folder, share):
     assert len(partitions(folder, "x")) > 2 * share

@@ -9,11 +9,14 @@ import dask.dataframe as dd
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import statsmodels.formula.api as smf
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import streamreg as sr
+from data_gen import WorkerFirm
 from streamreg.cli import main
+from streamreg.engine.dask import _OnWorker
 from streamreg.errors import DataError, ModelError
 from streamreg.sources.files.source import _SmallFiles
 from tests.support.common import FORMULA, assert_agrees, assert_same_bits, expected, frame, write
@@ -65,6 +68,58 @@ def test_every_pass_runs_on_the_workers(client, folder, vcov, monkeypatch):
     assert_allclose(there.coef, here.coef, rtol=1e-12)
     assert_allclose(there.vcov, here.vcov, rtol=1e-9)
     assert_allclose(there.residuals()["residual"], residuals, atol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def panel(tmp_path_factory):
+    spec = WorkerFirm(rows=60_000, firm_size=40, movers=0.3, reach=3)
+    data = spec.table().to_pandas().sample(frac=1, random_state=0).reset_index(drop=True)
+    data["small"], data["w"] = data.worker % 7, 1 + data.index % 3
+    data["tight"] = data.firm * 1e4 + data.small + data.hours * 1e-3 + np.sin(data.index) * 1e-5
+    data.loc[:4, "worker"] = -np.arange(1, 6)  # singletons
+    path = tmp_path_factory.mktemp("panel") / "panel"
+    path.mkdir()
+    for part in range(4):
+        data[part::4].to_parquet(path / f"{part}.parquet")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("wage ~ hours | worker + firm", {}),
+        ("wage ~ hours | worker + firm + year", {"weights": "w"}),
+        ("tight ~ hours | firm + small", {"freq_weights": "w"}),
+    ],
+)
+def test_the_codes_of_several_effects_stay_on_the_workers(
+    client, panel, formula, options, monkeypatch
+):
+    here = sr.ols(formula, panel, **options)
+    monkeypatch.setattr("streamreg.effects.codes._SENDING_COST", 0)
+    forbid(monkeypatch, "streamreg.engine.dask._OnWorker.fetch")
+    forbid(monkeypatch, "streamreg.effects.codes.renumber")
+    there = sr.ols(formula, panel, executor=client, **options)
+    assert (there.n_singletons, there.df_resid) == (here.n_singletons, here.df_resid)
+    assert_allclose([*there.coef, *there.stderr], [*here.coef, *here.stderr], 1e-8)
+
+
+def test_codes_are_fetched_once_that_costs_less_than_going_to_them(client, panel, monkeypatch):
+    fetched, fetch = [], _OnWorker.fetch
+    monkeypatch.setattr(_OnWorker, "fetch", lambda held: fetched.append(held) or fetch(held))
+    formula = "wage ~ hours | worker + firm"
+    assert_allclose(sr.ols(formula, panel, executor=client).coef, sr.ols(formula, panel).coef, 1e-9)
+    assert len(fetched) == 4
+
+
+def test_distinct_pairs_are_sent_where_they_are_few(client, panel, monkeypatch):
+    forbid(monkeypatch, "streamreg.engine.dask._OnWorker.__init__")
+    rows = pq.read_table(panel).to_pandas()
+    for response in ("wage", "tight"):
+        fit = sr.ols(f"{response} ~ hours | firm + small", panel, executor=client)
+        centred = rows.assign(y=rows[response] - rows.firm * 1e4 * (response == "tight"))
+        dummies = smf.ols("y ~ hours + C(firm) + C(small)", centred).fit()
+        assert_allclose(fit["hours"][1:3], [dummies.params.hours, dummies.bse.hours], 1e-6)
 
 
 def test_an_update_reads_nothing_but_footers_here(client, folder, rows, monkeypatch):

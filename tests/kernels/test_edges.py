@@ -1,5 +1,6 @@
 """Every kernel at its edges: no rows, one row, around a vector and a tile, and in slices."""
 
+import math
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import streamreg as sr
 from streamreg.kernels.batch_memory import float_inputs, reweighted, view_of_matrix
+from streamreg.kernels.row_values import sum_of_logs
 
 LENGTHS = [3, 4, 5, 7, 8, 9, 31, 33, 63, 64, 65, 511, 512, 513, 1025, 4097]
 TYPES = [pa.float64(), pa.float32(), pa.int32(), pa.int64(), pa.bool_(), pa.decimal128(12, 2)]
@@ -49,6 +51,37 @@ def test_columns_of_every_type(kind, offset):
         ours = *fit["x"][1:3], found.residual, found.leverage
         for mine, theirs in zip(ours, by_numpy(data, weights=weights), strict=True):
             assert_allclose(mine, theirs, 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("predictors", [1, 6, 22, 23, 40])
+@pytest.mark.parametrize("gap", ["none", "null", "nan", "late nan"])
+def test_rounded_sums_around_strips_and_runs(predictors, gap):
+    rng, rows = np.random.default_rng(predictors), 3 * 8192 + 513 + predictors
+    z = rng.normal(50, size=(predictors + 1, rows))
+    z[1] = np.round(z[1]) + 2**51 * (predictors == 6)
+    lost = (np.arange(rows) == rows - 9) | (rng.random(rows) < 0.01) & (gap != "late nan")
+    lost &= gap != "none"
+    z[1:, lost] = 1e6  # Rows that are left out must not widen the fitted range.
+    columns = {f"x{j}": z[j] for j in range(1, predictors + 1)} | {"x1": z[1].astype(int)}
+    columns["y"] = pa.array(np.where(lost, np.nan, z[0]), mask=lost & (gap == "null"))
+    data, formula = pa.table(columns | {"w": rng.random(rows) + 0.5}), "y ~ . - w"
+    centred = z[:, ~lost] - z[:, ~lost][:, :1]
+    for weights in (None, "w"):
+        fit = sr.ols("y ~ ." if weights else formula, data, weights=weights)
+        own = data["w"].to_numpy()[~lost] if weights else None
+        covariance = np.cov(centred, aweights=own)
+        assert fit.nobs == np.count_nonzero(~lost)
+        assert_allclose(fit.coef[1:], np.linalg.solve(covariance[1:, 1:], covariance[0, 1:]), 1e-8)
+        flags = fit.predict(data, flag_extrapolation=True)["extrapolated"]
+        assert np.array_equal(flags, lost)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-320, 1e300])
+def test_the_logs_of_weights(scale):
+    rng = np.random.default_rng(0)
+    weights, keep = scale * rng.lognormal(2, size=1500), rng.random(1500) < 0.9
+    weights[~keep] = np.nan
+    assert sum_of_logs(weights, keep) == pytest.approx(math.fsum(np.log(weights[keep])), 1e-14)
 
 
 @pytest.mark.parametrize("rest", ["+ C(g) + C(h)", "+ C(h) | g", "| g + h"])

@@ -45,7 +45,7 @@ def write(frame, folder):
 
 @pytest.fixture(autouse=True)
 def several_shares(monkeypatch):
-    monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 512)
+    monkeypatch.setattr("streamreg.sources.sizes.BATCH_ROWS", 256)
     monkeypatch.setattr("streamreg.sources.sizes._SHARED_VALUES", 1)
     monkeypatch.setattr("streamreg.sources.files.source.SMALL_FILE_BYTES", 0)
 
