@@ -13,7 +13,7 @@ from streamreg.errors import DataError
 from streamreg.formula import Expression
 from streamreg.kernels.batch_memory import NO_CELLS, UNWEIGHTED, Inputs
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
-from streamreg.kernels.inputs import drop_missing_rows
+from streamreg.kernels.inputs import are_ordinary, drop_missing_rows
 from streamreg.kernels.tiles import BatchView
 from streamreg.sources import Position
 from streamreg.sources.arrays import values_view
@@ -51,8 +51,7 @@ class Batch:
     def weigh(self, weights: Floats, name: str, are_counts: bool = False) -> None:
         """Set the weights, and leave out the rows where they are zero or NaN."""
         self.weights = np.require(weights, np.float64, ["C", "A", "W"])
-        is_whole = not are_counts or np.array_equal(np.floor(weights), weights)
-        if is_whole and weights.min(initial=1.0) > 0 and weights.max(initial=1.0) < np.inf:
+        if are_ordinary(self.weights, are_counts):
             return
         self.drop_missing_numbers()
         bad = self.keep & ((weights < 0) | (weights == np.inf))

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from streamreg.design.batch import Batch, drop_missing
 from streamreg.design.expressions import evaluate
-from streamreg.design.expressions.evaluation import Evaluated
-from streamreg.design.expressions.vectors import Kind, as_floats, bits
+from streamreg.design.expressions.evaluation import Evaluated, holds
+from streamreg.design.expressions.vectors import Kind, as_floats
 from streamreg.design.kinds import FLOAT64_ROUNDING, is_readable_as, kind_of, readable, storage_of
 from streamreg.design.layout import ARGUMENT, Layout
 from streamreg.design.spec import RowRules, Spec
@@ -94,10 +94,9 @@ class Design(Layout):
         batch.inherited = inherited
 
         if rules.where is not None:
-            condition = evaluate(rules.where, data).values
-            if drop_missing(keep, condition):
-                keep &= bits(condition, 1)
-            batch.matches, batch.filtered = keep.copy(), len(keep) - int(np.count_nonzero(keep))
+            batch.matches = holds(rules.where, data)
+            batch.filtered = len(keep) - int(np.count_nonzero(batch.matches))
+            keep[:] = batch.matches
         if lost := [
             each.out_of_domain for each in found.values() if each.out_of_domain is not None
         ]:

@@ -93,6 +93,16 @@ def drop_missing_rows(columns: Integers, keep: Mask) -> None:
     clear_missing(columns, 0, len(keep), keep, len(keep) > 0)
 
 
+@kernel
+def are_ordinary(weights: Floats, are_counts: bool) -> bool:
+    """Whether all are positive and finite, and whole numbers if they are counts."""
+    faults = 0
+    for r in range(len(weights)):
+        is_whole = not are_counts or np.floor(weights[r]) == weights[r]
+        faults += not ((weights[r] > 0) & (weights[r] < np.inf) & is_whole)
+    return faults == 0
+
+
 @inline
 def is_plain(column: Integers) -> Any:
     return column[FORMAT] == FLOAT64 and column[STRIDE] == 1

@@ -81,7 +81,7 @@ class GroupMoments(Pass):
     def _encode(self, batch: Batch) -> Codes:
         """Every row that passes `where` names its group, so that one with no usable row shows."""
         labels = [batch.data.column(name) for name in self.levels.names]
-        named = np.ones(len(batch), bool) if batch.matches is None else batch.matches
+        named = np.ones(len(batch), bool) if batch.matches is None else batch.matches.copy()
         for column in labels:
             drop_missing(named, column)
         codes = np.empty(len(named), np.int32)

@@ -65,6 +65,13 @@ def evaluate(expression: Expression, batch: pa.RecordBatch) -> Evaluated:
     return Evaluated(values, lost.copy() if lost.any() else None, result.rounding)
 
 
+def holds(condition: Expression, batch: pa.RecordBatch) -> Mask:
+    """Where a condition is true, and so neither false nor missing."""
+    with np.errstate(all="ignore"):
+        truth = _Evaluation(batch).holds(condition)
+    return truth if len(truth) == batch.num_rows else truth.repeat(batch.num_rows)
+
+
 def result_type(expression: Expression, schema: pa.Schema) -> pa.DataType:
     """The type that `evaluate` gives, though a batch may have float64 in place of int64."""
     fields = [schema.field(_index(schema, name)) for name in expression.columns]
@@ -85,7 +92,20 @@ class _Evaluation:
         self.out_of_domain: Mask | None = None
         self._batch = batch
 
-    def value(self, node: Expression) -> Vector:
+    def holds(self, node: Expression) -> Mask:
+        if isinstance(node, Operation) and node.operator == "and":
+            return reduce(np.logical_and, map(self.holds, node.operands))
+        is_false_at_nan = isinstance(node, Operation) and node.operator in (
+            "<",
+            "<=",
+            ">",
+            ">=",
+            "==",
+        )
+        return logic.is_true(self.value(node, is_false_at_nan))
+
+    def value(self, node: Expression, nan_is_false: bool = False) -> Vector:
+        """`nan_is_false` spares a comparison the search for NaNs, and leaves it false at them."""
         if isinstance(node, Column):
             return vector_of(self._batch.column(_index(self._batch.schema, node.name)))
         if isinstance(node, Literal):
@@ -93,11 +113,11 @@ class _Evaluation:
         assert isinstance(node, Operation)
         operands = [self.value(operand) for operand in node.operands]
         try:
-            return self._apply(node, operands)
+            return self._apply(node, operands, nan_is_false)
         except Unsuitable as reason:
             raise DataError(f"Cannot compute {node}: {reason}.") from None
 
-    def _apply(self, node: Operation, operands: Sequence[Vector]) -> Vector:
+    def _apply(self, node: Operation, operands: Sequence[Vector], nan_is_false: bool) -> Vector:
         operator = node.operator
         if operator == "is_null":
             return logic.is_null(*operands)
@@ -108,8 +128,9 @@ class _Evaluation:
         first, *rest = _with_times_read(operands)
         if operator in COMPARISONS or operator == "in":
             first, *rest = _with_constants_narrowed([first, *rest])
-            is_list = operator == "in"
-            return logic.is_in(first, rest) if is_list else logic.compare(operator, first, *rest)
+            if operator == "in":
+                return logic.is_in(first, rest)
+            return logic.compare(operator, first, rest[0], nan_is_false)
         if any(operand is MISSING for operand in operands):
             return MISSING
         if operator in DATE_PARTS:

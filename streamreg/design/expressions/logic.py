@@ -35,10 +35,11 @@ _UFUNCS: dict[str, np.ufunc] = {
 _UNKNOWN = Numbers(np.array([False]), np.array([False]))
 
 
-def compare(operator: str, left: Vector, right: Vector) -> Numbers:
+def compare(operator: str, left: Vector, right: Vector, nan_is_false: bool = False) -> Numbers:
     if left is MISSING or right is MISSING:
         return _UNKNOWN
-    ufunc, valid = _UFUNCS[operator], every(present(left), present(right))
+    masks = (side.valid if nan_is_false else present(side) for side in (left, right))
+    ufunc, valid = _UFUNCS[operator], every(*masks)
     if isinstance(left, Texts) and isinstance(right, Texts):
         return Numbers(_compare_texts(ufunc.__name__, left, right), valid)
     if isinstance(left, Times) and isinstance(right, Times):
@@ -82,6 +83,11 @@ def is_in(vector: Vector, members: Sequence[Vector]) -> Numbers:
 def is_null(vector: Vector) -> Numbers:
     there = present(vector)
     return Numbers(np.array([False]) if there is None else ~there)
+
+
+def is_true(vector: Vector) -> Mask:
+    truth = _truth(vector)
+    return truth.data if truth.valid is None else truth.data & truth.valid
 
 
 def negate(vector: Vector) -> Numbers:
