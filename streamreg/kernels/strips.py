@@ -43,7 +43,7 @@ MOST_COLUMNS = 24
 """Beyond this, the sums no longer stay in the first-level cache."""
 RUN_ROWS = 64 * STRIP
 """That are summed in float64: in each lane, 64 sums of at most 16 terms."""
-_AHEAD = 256  # rows between prefetching a value and needing it
+_AHEAD = 512  # rows between prefetching a value and needing it
 
 
 class Strips(NamedTuple):
