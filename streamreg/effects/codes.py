@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 
 _MEMORY_BYTES = 128 << 20  # for codes, and as much again for the results of a sweep's parts
 _MOST_PARTS = 32
-_SENDING_COST = 2  # times a result's bytes, since the task is about as large
+_PATIENCE = 1  # times the codes' bytes, that may travel before the codes themselves do
 _PART_COST = 8  # times the bytes of its result, which a part's rows must have to be worth it
 
 
@@ -91,34 +92,35 @@ class CodeStore:
             result.append(each, change)
         return result
 
-    def map(self, task: Callable[[Iterable[RowCodes]], Result], nbytes: int) -> Iterator[Result]:
-        """The task's result, of about `nbytes`, for each part of the rows. It must pickle.
+    def fold(
+        self,
+        task: Callable[[Iterable[RowCodes]], Result],
+        merge: Callable[[Result, Result], Result],
+        nbytes: int,
+    ) -> Result:
+        """Merge the task's results, of about `nbytes`, for parts of the rows. Both must pickle.
 
-        The parts do not depend on the number of threads, so that cannot change a bit.
+        The parts do not depend on the number of threads or workers, so that cannot change a bit.
+        `merge` may change its first argument.
         """
-        if self._held and self._sent > sum(each.nbytes for each in self._held):
-            # Going to the rows has by now cost more than fetching them would have.
-            while self._held:
-                self.append(self._held.pop(0).fetch())
-        if self._held:
-            for result in self._held[0].map(partial(_on_lists, task), self._held):
-                self._sent += _SENDING_COST * nbytes
-                yield result
+        if held := self._held:
+            self._sent += 2 * nbytes
+            if _PATIENCE * sum(each.nbytes for each in held) < max(self._sent, nbytes * len(held)):
+                # Going to the rows costs more than fetching them.
+                while held:
+                    self.append(held.pop(0).fetch())
+        results = [held[0].fold(task, merge, held)] if held else []
         worth = min(self._nbytes // _PART_COST, _MEMORY_BYTES) // max(nbytes, 1)
-        parts = min(worth, len(self._runs), _MOST_PARTS) // 2 * 2
-        if parts:
+        if parts := min(worth, len(self._runs), _MOST_PARTS) // 2 * 2:
             with ThreadPoolExecutor(self.threads) as pool:
-                yield from pool.map(task, (_loaded(self._runs[i::parts]) for i in range(parts)))
-        elif self._runs or not self._held:
-            yield task(_loaded(self._runs))
+                results += pool.map(task, (_loaded(self._runs[i::parts]) for i in range(parts)))
+        elif self._runs or not held:
+            results.append(task(_loaded(self._runs)))
+        return reduce(merge, results)
 
     def sweep(self, sources: slice, targets: slice, source: Floats) -> Floats:
         """For each level of the target effects, the weighted sum over its rows of `source`'s."""
-        parts = self.map(partial(_swept, sources, targets, source), source.nbytes)
-        total = next(parts)
-        for part in parts:
-            total += part
-        return total
+        return self.fold(partial(_swept, sources, targets, source), iadd, source.nbytes)
 
     def _read(self, start: int, shape: tuple[int, int], weights: int, counts: bool) -> RowCodes:
         run = RowCodes(np.empty(shape, np.int32), np.empty(weights), counts)
@@ -136,12 +138,6 @@ def _after(read: Callable[[], RowCodes], change: Change) -> RowCodes:
 
 def _changed_copies(change: Change, runs: Sequence[RowCodes]) -> list[RowCodes]:
     return [change(run._replace(codes=run.codes.copy())) for run in runs]
-
-
-def _on_lists(
-    task: Callable[[Iterable[RowCodes]], Result], lists: Sequence[Sequence[RowCodes]]
-) -> Result:
-    return task(run for runs in lists for run in runs)
 
 
 def _swept(sources: slice, targets: slice, source: Floats, runs: Iterable[RowCodes]) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +34,7 @@ class Links(NamedTuple):
 
 
 def find_links(codes: CodeStore, sizes: Sequence[int]) -> Links:
-    parts = codes.map(partial(_links, sizes), 32 * sum(sizes))
-    links = next(parts)
-    for part in parts:
-        effect_sweeps.merge_links(*links, *part)
+    links = codes.fold(partial(_links, sizes), _merged_links, 32 * sum(sizes))
     effect_sweeps.flatten(links.components)
     return links
 
@@ -52,6 +50,11 @@ def _links(sizes: Sequence[int], runs: Iterable[RowCodes]) -> Links:
     return links
 
 
+def _merged_links(links: Links, more: Links) -> Links:
+    effect_sweeps.merge_links(*links, *more)
+    return links
+
+
 def peel_singletons(codes: CodeStore, table: Floats, frequency: bool) -> tuple[Mask, Mask]:
     """Remove rows that are alone in a level, again and again. `table` has the sums by level.
 
@@ -59,11 +62,7 @@ def peel_singletons(codes: CodeStore, table: Floats, frequency: bool) -> tuple[M
     """
     levels = table.shape[1] - SPARE_ROWS
     task = partial(_neighbours, levels, codes.effects, frequency)
-    parts = codes.map(task, levels * (8 + 4 * codes.effects))
-    degrees, sums = next(parts)
-    for part in parts:
-        degrees += part[0]
-        sums ^= part[1]
+    degrees, sums = codes.fold(task, _merged_neighbours, levels * (8 + 4 * codes.effects))
     work = np.empty(levels + 1, np.int32), np.empty(codes.effects, np.int32)
     alone = np.zeros(levels, bool)
     effect_sweeps.peel(degrees, sums, *work, table, alone)
@@ -78,6 +77,12 @@ def _neighbours(
         copies = weights if frequency or are_counts else weights[:0]
         effect_sweeps.tally_neighbours(codes, copies, degrees, sums)
     return degrees, sums
+
+
+def _merged_neighbours(
+    a: tuple[Integers, Codes], b: tuple[Integers, Codes]
+) -> tuple[Integers, Codes]:
+    return a[0] + b[0], a[1] ^ b[1]
 
 
 def only_movers(codes: CodeStore, movers: Mask) -> CodeStore:
@@ -97,8 +102,7 @@ def _of_movers(numbers: Codes, stayers: int, run: RowCodes) -> RowCodes:
 
 def edges(codes: CodeStore, movers: Mask, effect: int, levels: range) -> Any:
     """A sparse matrix: by mover and level of a later effect, the weight of their rows."""
-    parts = codes.map(partial(_edges, movers, effect, levels), 32 * len(movers))
-    return sum(parts, next(parts))
+    return codes.fold(partial(_edges, movers, effect, levels), add, 32 * len(movers))
 
 
 def _edges(movers: Mask, effect: int, levels: range, runs: Iterable[RowCodes]) -> Any:

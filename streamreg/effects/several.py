@@ -156,8 +156,7 @@ def _take_out(codes: CodeStore, effects: Floats, by_level: Floats, products: Flo
     step = np.zeros(by_level.shape)
     step[0, :, :count] = effects
     add_to(products, -_summed_products(step, by_level)[:, :count, :count])
-    for part in codes.map(partial(_taken, step[0]), step.nbytes):
-        add_to(by_level, part)
+    add_to(by_level, codes.fold(partial(_taken, step[0]), add_to, step.nbytes))
     add_to(products, -_summed_products(by_level, step)[:, :count, :count])
 
 

@@ -102,8 +102,13 @@ class Held(ABC):
     def then(self, function: Callable[[Any], Any]) -> Held: ...
 
     @abstractmethod
-    def map(self, function: Callable[[list[Any]], Result], values: Sequence[Held]) -> list[Result]:
-        """The function of each part of the values, which are from the same engine as this one."""
+    def fold(
+        self,
+        function: Callable[[Any], Result],
+        merge: Callable[[Result, Result], Result],
+        values: Sequence[Held],
+    ) -> Result:
+        """Merge the function of each value, in order. They are from the same engine as this one."""
 
 
 class Engine(ABC):

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from operator import call
 from typing import Any
 
@@ -130,17 +130,23 @@ class _OnWorker(Held):
     def then(self, function: Callable[[Any], Any]) -> Held:
         return _OnWorker(_applied(function, self.future), self.nbytes)
 
-    def map(self, function: Callable[[list[Any]], Result], values: Sequence[Any]) -> list[Result]:
-        """One part for each worker, so that the function's own data travels as little as can be."""
-        client, futures = self.future.client, [each.future for each in values]
-        for future in futures:
-            future.exception()  # which waits, but fetches nothing
-        places, parts = client.who_has(futures), defaultdict(list)
-        for future in futures:
-            parts[min(places[future.key], default=None)].append(future)
-        shared = client.submit(_unwrapped, _Opaque(function), pure=False)
-        results = [client.submit(call, shared, part, pure=False) for part in parts.values()]
-        return client.gather(results)  # type: ignore[no-any-return]
+    def fold(
+        self,
+        function: Callable[[Any], Result],
+        merge: Callable[[Result, Result], Result],
+        values: Sequence[Any],
+    ) -> Result:
+        submit = partial(self.future.client.submit, pure=False)
+        shared = submit(_unwrapped, _Opaque(function))
+        results = [submit(call, shared, each.future) for each in values]
+        while len(results) > 1:
+            runs = (results[first : first + _FAN_IN] for first in range(0, len(results), _FAN_IN))
+            results = [submit(_reduced, merge, run) for run in runs]
+        return copy.deepcopy(results[0].result())  # type: ignore[no-any-return]
+
+
+def _reduced(merge: Callable[[Result, Result], Result], results: Sequence[Result]) -> Result:
+    return reduce(merge, results[1:], copy.deepcopy(results[0]))
 
 
 def _applied(function: Callable[[Any], Any], future: Any) -> Any:

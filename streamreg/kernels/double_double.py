@@ -44,9 +44,10 @@ def add(a: Pair, b: Pair) -> Pair:
     return normalize(high, error + (a[1] + b[1]))
 
 
-def add_to(total: Floats, more: Floats) -> None:
+def add_to(total: Floats, more: Floats) -> Floats:
     """total += more, for whole arrays, from Python."""
     total[0], total[1] = add((total[0], total[1]), (more[0], more[1]))
+    return total
 
 
 @inline

@@ -96,7 +96,7 @@ def test_the_codes_of_several_effects_stay_on_the_workers(
     client, panel, formula, options, monkeypatch
 ):
     here = sr.ols(formula, panel, **options)
-    monkeypatch.setattr("streamreg.effects.codes._SENDING_COST", 0)
+    monkeypatch.setattr("streamreg.effects.codes._PATIENCE", np.inf)
     forbid(monkeypatch, "streamreg.engine.dask._OnWorker.fetch")
     forbid(monkeypatch, "streamreg.effects.codes.renumber")
     there = sr.ols(formula, panel, executor=client, **options)
