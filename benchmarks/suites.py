@@ -115,6 +115,11 @@ def flat_memory(name: str, data: Data, mb: int, copied: bool = False) -> Case:
     return Case(name, data, [us(), more, one_group], targets)
 
 
+def on_many_threads(name: str, data: Data, formula: str | None = None, **options: Any) -> Case:
+    entries = [us(threads=64, **options)]
+    return Case(f"{name}-64-threads", data, entries, [memory(1_500)], formula)
+
+
 def costs(name: str, data: Data, limits: Sequence[tuple[Entry, float]], mb: int) -> Case:
     """Further work of ours, each at most some multiple of the plain fit's time."""
     targets = [time_within(limit, US, entry.name) for entry, limit in limits]
@@ -231,6 +236,17 @@ SUITES: dict[str, list[Case]] = {
         flat_memory("dense-memory", DENSE, 400),
         flat_memory("wide-memory", WIDE, 600, copied=True),
         flat_memory("trips-memory", TRIPS, 400),
+    ],
+    "many-threads": [
+        on_many_threads("dense", DENSE.but(row_group_size=1 << 18)),
+        on_many_threads("wide", WIDE),
+        on_many_threads(
+            "predictors-2000", DENSE.but(predictors=2_000, rows=50_000, row_group_size=5_000)
+        ),
+        on_many_threads(
+            "levels-2000", DENSE.but(row_group_size=1 << 18, predictors=3, categories=(2_000,))
+        ),
+        on_many_threads("effects", TRIPS, f"{TRIPS.formula} | driver + day", cluster="driver"),
     ],
     "larger-than-memory": [
         Case(

@@ -16,7 +16,7 @@ from streamreg.formula import Model
 from streamreg.kernels.batch_memory import view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.row_values import moving_sums
+from streamreg.kernels.series import moving_sums
 from streamreg.moments import Products, SlidingSums, dense_slots
 from streamreg.solve import RowBlock, RowModel, Solution
 from streamreg.storage import Buckets

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.row_values import add_curvature, add_powers
+from streamreg.kernels.series import add_curvature, add_powers
 from streamreg.moments import Geometry, Products
 from streamreg.results import Estimates
 from streamreg.solve import Regression, RowModel, least_squares

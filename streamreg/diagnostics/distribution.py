@@ -14,7 +14,7 @@ import numpy as np
 
 from streamreg.kernels.bins import add_by_magnitude
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.row_values import add_powers
+from streamreg.kernels.series import add_powers
 
 TAIL_ROWS = 100
 _SHIFT = 52 - 7

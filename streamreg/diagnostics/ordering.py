@@ -9,7 +9,7 @@ from scipy import special
 
 from streamreg.diagnostics.plan import Sample, SurveyPlan
 from streamreg.kernels.compile import Floats
-from streamreg.kernels.row_values import lagged_products
+from streamreg.kernels.series import lagged_products
 from streamreg.moments import SlidingSums
 
 LAGS = 10

@@ -16,7 +16,8 @@ from streamreg.engine import Pass
 from streamreg.errors import DataError
 from streamreg.kernels import accumulate as dense
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.row_values import expand, sum_of_logs
+from streamreg.kernels.row_values import expand
+from streamreg.kernels.series import sum_of_logs
 from streamreg.kernels.workspace import workspace
 from streamreg.moments.products import TooLarge
 from streamreg.moments.slots import Slots

@@ -8,7 +8,8 @@ import numpy as np
 from streamreg.covariance import square_root
 from streamreg.errors import ModelError
 from streamreg.kernels.compile import Floats, Mask
-from streamreg.kernels.row_values import QuadraticForm, cooks_distances
+from streamreg.kernels.row_values import QuadraticForm
+from streamreg.kernels.series import cooks_distances
 from streamreg.results.distributions import t_critical
 from streamreg.results.estimates import Estimates
 from streamreg.solve import Problem, RowBlock, quadratic_form

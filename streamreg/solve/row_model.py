@@ -19,7 +19,8 @@ from streamreg.kernels.accumulate import FEW_ROWS
 from streamreg.kernels.batch_memory import reweighted, view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
-from streamreg.kernels.row_values import Picks, QuadraticForm, sum_of_squares
+from streamreg.kernels.row_values import Picks, QuadraticForm
+from streamreg.kernels.series import sum_of_squares
 from streamreg.kernels.tiles import BatchView, Tile
 from streamreg.kernels.workspace import workspace
 from streamreg.moments import ARITHMETIC_NOISE, Moments, Products, dense_slots, too_large

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import streamreg as sr
 from streamreg.kernels.batch_memory import float_inputs, reweighted, view_of_matrix
-from streamreg.kernels.row_values import sum_of_logs
+from streamreg.kernels.series import sum_of_logs
 
 LENGTHS = [3, 4, 5, 7, 8, 9, 31, 33, 63, 64, 65, 511, 512, 513, 1025, 4097]
 TYPES = [pa.float64(), pa.float32(), pa.int32(), pa.int64(), pa.bool_(), pa.decimal128(12, 2)]
