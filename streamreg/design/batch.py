@@ -50,6 +50,8 @@ class Batch:
 
     def weigh(self, weights: Floats, name: str, are_counts: bool = False) -> None:
         """Set the weights, and leave out the rows where they are zero or NaN."""
+        if weights.shape != self.keep.shape:
+            raise ValueError(f"{name} must have one weight for each of the {len(self):,} rows.")
         self.weights = np.require(weights, np.float64, ["C", "A", "W"])
         if are_ordinary(self.weights, are_counts):
             return

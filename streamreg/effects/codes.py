@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 _MEMORY_BYTES = 128 << 20  # for codes, and as much again for the results of a sweep's parts
 _MOST_PARTS = 32
 _PATIENCE = 1  # times the codes' bytes, that may travel before the codes themselves do
-_PART_COST = 8  # times the bytes of its result, which a part's rows must have to be worth it
+_PART_COST = 8  # A part has at least this many times as many bytes of codes as of result.
 
 
 class RowCodes(NamedTuple):
@@ -80,11 +80,11 @@ class CodeStore:
                 place = self._file.append(run.codes, run.weights), run.codes.shape, len(run.weights)
                 self._runs.append(partial(self._read, *place, run.are_counts))
 
-    def change(self, change: Change) -> None:
+    def change_in_place(self, change: Change) -> None:
         self._held = [each.then(partial(_changed_copies, change)) for each in self._held]
         self._runs = [partial(_after, r, change) if callable(r) else change(r) for r in self._runs]
 
-    def changed(self, change: Change) -> CodeStore:
+    def changed_copy(self, change: Change) -> CodeStore:
         """A new store, for a change that leaves its argument as it was."""
         result = CodeStore(self.effects, self.threads)
         result.append(_loaded(self._runs), change)

@@ -23,7 +23,7 @@ from streamreg.moments import Moments, Reweigh, Slots
 from streamreg.sources import ArrowBatch, Source
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once
-_FEWER = 4  # times, that distinct rows must be to repay their counts
+_FEWER = 4  # how many times fewer the distinct rows must be, since each then needs a count
 
 
 class Summed(NamedTuple):
@@ -66,7 +66,8 @@ def _with_codes(template: Moments, source: Source, runner: Runner, codes: CodeSt
     assert isinstance(template, EffectMoments)
     moments, work = template.fresh(), _Pieces(template, runner.engine(source).is_remote)
     with closing(runner.stream(work, source, template.request, template.label)) as items:
-        for piece, runs in zip(items, items, strict=True):
+        for piece in items:
+            runs = next(items)  # Each piece is followed by its rows.
             rows = runs.value if isinstance(runs, Bulk) else runs
             codes.append(rows, partial(renumbered, moments.merge_levels(piece)))
     return moments

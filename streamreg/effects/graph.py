@@ -88,7 +88,9 @@ def _merged_neighbours(
 def only_movers(codes: CodeStore, movers: Mask) -> CodeStore:
     """The movers' rows, with the levels numbered as if the stayers had never been."""
     numbers = np.where(movers, np.cumsum(movers) - 1, -1).astype(np.int32)
-    return codes.changed(partial(_of_movers, numbers, len(movers) - int(np.count_nonzero(movers))))
+    return codes.changed_copy(
+        partial(_of_movers, numbers, len(movers) - int(np.count_nonzero(movers)))
+    )
 
 
 def _of_movers(numbers: Codes, stayers: int, run: RowCodes) -> RowCodes:

@@ -40,7 +40,7 @@ def absorb_several(moments: EffectMoments, codes: CodeStore) -> Absorbed:
     order = sorted(range(codes.effects), key=lambda index: -moments.effects[index].levels)
     effects = [moments.effects[index] for index in order]
     offsets = list(accumulate((effect.levels for effect in effects), initial=0))
-    codes.change(partial(arranged, order, offsets))
+    codes.change_in_place(partial(arranged, order, offsets))
     system, slots = _System(codes, effects), len(moments.slots)
     whole, within = moments.products.geometry(), within_one(moments, effects[0])
 

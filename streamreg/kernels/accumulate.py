@@ -156,14 +156,16 @@ def _sum_chunk(
         clear_lanes(chunk.lanes[i])
         for part in dd.row(chunk.sums, i):
             clear(part, i + 1)
-    in_strips, hunting = not exact and columns <= MOST_COLUMNS, False
+    in_strips, finds_nans = not exact and columns <= MOST_COLUMNS, False
     # Half a tile leaves room in the cache for the rows that are being prefetched.
     step = RUN_ROWS if in_strips else TILE_ROWS if exact or columns > _HUGE else TILE_ROWS // 2
     for first in range(start, stop, step):
         last = min(first + step, stop)
         if in_strips:
-            while not add_run(view, first, last, origin, tile, chunk.strips, chunk.sums, hunting):
-                hunting = True
+            while not add_run(
+                view, first, last, origin, tile, chunk.strips, chunk.sums, finds_nans
+            ):
+                finds_nans = True
         else:
             _add_tile(view, first, last - first, origin, tile, chunk.sums, exact)
         for j in range(1, columns):

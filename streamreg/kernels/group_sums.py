@@ -48,7 +48,7 @@ _RUN = 32  # rows whose products are summed in registers
 _HEIGHT = 4  # lines of the triangle that are summed together
 
 
-class Run(NamedTuple):
+class Work(NamedTuple):
     """Working memory."""
 
     zeros: Floats
@@ -60,7 +60,7 @@ class Run(NamedTuple):
     """By column, 1.5 times its norm."""
     triangle: Floats
     inside: Floats
-    """By column, 1, and after the last 0."""
+    """1 for each column, then 0 for the padding after the last."""
 
 
 @inline
@@ -78,12 +78,12 @@ def record_width(columns: int) -> int:
     return _lines(ORIGIN + columns) + 2 * _lines(place(columns, 0))
 
 
-def new_run(columns: int) -> Run:
+def new_work(columns: int) -> Work:
     width = _lines(columns)
     inside = np.where(np.arange(width) < columns, 1.0, 0.0)
     triangle = aligned_zeros(2, 1, place(width, 0) + 2 * _LINE)
     sorting = np.zeros(columns), np.empty(TILE_ROWS, np.int64)
-    return Run(*sorting, aligned_zeros(2, _RUN, width), aligned_zeros(width), triangle, inside)
+    return Work(*sorting, aligned_zeros(2, _RUN, width), aligned_zeros(width), triangle, inside)
 
 
 @inline
@@ -119,7 +119,7 @@ def sort_rows(
     groups: Codes,
     places: Codes,
     tile: Tile,
-    run: Run,
+    work: Work,
     out: Floats,
 ) -> bool:
     """out[places[groups[r]]++] = kept row r by part and column, with its weight for the constant.
@@ -129,17 +129,17 @@ def sort_rows(
     rows, parts, columns = len(view.keep), out.shape[1], out.shape[2]
     for start in range(0, rows, TILE_ROWS):
         count, width = min(TILE_ROWS, rows - start), parts * columns
-        if load_tile(view, start, count, run.zeros, tile, True) and parts == 1:
+        if load_tile(view, start, count, work.zeros, tile, True) and parts == 1:
             return False
         for r in range(count):  # Rows that are left out go to a spare place.
             group, kept = np.uint32(groups[start + r]), view.keep[start + r]
-            run.targets[r] = (places[group] if kept else rows) * width
+            work.targets[r] = (places[group] if kept else rows) * width
             places[group] += kept
         for r in range(count):
-            later = advanced(start_of(out), run.targets[min(r + _AHEAD, count - 1)])
+            later = advanced(start_of(out), work.targets[min(r + _AHEAD, count - 1)])
             for line in range(0, width + _LINE - 1, _LINE):
                 prefetch(advanced(later, min(line, width - 1)))
-            target = advanced(start_of(out), run.targets[r])
+            target = advanced(start_of(out), work.targets[r])
             for part in range(parts):
                 source = advanced(start_of(tile.values[part]), r)
                 for j in range(columns):
@@ -150,7 +150,7 @@ def sort_rows(
 
 @kernel
 def accumulate_groups(
-    rows: Floats, ends: Codes, frequency: bool, records: Floats, run: Run
+    rows: Floats, ends: Codes, frequency: bool, records: Floats, work: Work
 ) -> None:
     """records[g] += Σ w·z·zᵀ over its rows, z = row − the group's origin, in double-double."""
     columns, start = rows.shape[2], 0
@@ -161,9 +161,9 @@ def accumulate_groups(
         while start < ends[group]:
             count = min(ends[group] - start, _RUN)
             _settle_origin(rows, start, count, frequency, record)
-            has_low = _shift(rows, start, count, record, run)
-            _multiply(count, columns, has_low, run)
-            dd.add_row(triangle(record, columns), dd.row(run.triangle, 0), place(columns, 0))
+            has_low = _shift(rows, start, count, record, work)
+            _multiply(count, columns, has_low, work)
+            dd.add_row(triangle(record, columns), dd.row(work.triangle, 0), place(columns, 0))
             start += count
 
 
@@ -194,13 +194,13 @@ def _settle_origin(rows: Floats, start: int, count: int, frequency: bool, record
 
 
 @inline
-def _shift(rows: Floats, start: int, count: int, record: Pointer, run: Run) -> bool:
-    """run.rows = √weight · (row − origin), and run.bounds. Returns whether any low part is set."""
+def _shift(rows: Floats, start: int, count: int, record: Pointer, work: Work) -> bool:
+    """work.rows = √weight · (row − origin), and work.bounds. Returns whether a low part is set."""
     columns, zero = rows.shape[2], splat(0.0, LANES)
     lows = zero
     for j in range(0, columns, LANES):
         # Vectors run on into the next row, and the header has no origin for the constant.
-        inside, is_constant = load(run.inside, j), load(_FIRST_LANE, min(j, LANES))
+        inside, is_constant = load(work.inside, j), load(_FIRST_LANE, min(j, LANES))
         origin, squares = where_less(zero, is_constant, zero, load(record, ORIGIN + j)), zero
         for r in range(count):
             row = _row(rows, start + r)
@@ -214,30 +214,30 @@ def _shift(rows: Floats, start: int, count: int, record: Pointer, run: Run) -> b
                 where_less(zero, inside, value[0], zero),
                 where_less(zero, inside, value[1], zero),
             )
-            dd.store_pair(dd.row(run.rows, r), j, (high, low))
+            dd.store_pair(dd.row(work.rows, r), j, (high, low))
             squares, lows = (
                 multiply_add(high, high, squares),
                 lows + where_less(low, zero, zero - low, low),
             )
-        store(run.bounds, j, sqrt(squares) * 1.5)
+        store(work.bounds, j, sqrt(squares) * 1.5)
     return total(lows) != 0  # type: ignore[no-any-return]
 
 
 @inline
-def _multiply(count: int, columns: int, has_low: bool, run: Run) -> None:
-    """run.triangle = Σ row · rowᵀ, from anchors as in `add_exact_products`.
+def _multiply(count: int, columns: int, has_low: bool, work: Work) -> None:
+    """work.triangle = Σ row · rowᵀ, from anchors as in `add_exact_products`.
 
     A vector that runs past the end of a line is overwritten by the next line's start.
     """
-    out, zero = dd.row(run.triangle, 0), splat(0.0, LANES)
+    out, zero = dd.row(work.triangle, 0), splat(0.0, LANES)
     for i in range(0, columns, _HEIGHT):
         for j in range(i // LANES * LANES, -1, -LANES):
-            bound, own = load(run.bounds, j), advanced(start_of(run.bounds), i)
+            bound, own = load(work.bounds, j), advanced(start_of(work.bounds), i)
             anchors = bound * own[0], bound * own[1], bound * own[2], bound * own[3]
             a, b = (anchors[0], zero), (anchors[1], zero)
             c, d = (anchors[2], zero), (anchors[3], zero)
             for r in range(count):
-                row = dd.row(run.rows, r)
+                row = dd.row(work.rows, r)
                 right = dd.load_pair(row, j)
                 a, b = _step(a, row, i, right, has_low), _step(b, row, i + 1, right, has_low)
                 c, d = _step(c, row, i + 2, right, has_low), _step(d, row, i + 3, right, has_low)

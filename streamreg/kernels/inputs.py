@@ -65,8 +65,8 @@ def _bit(address: int, index: int) -> Any:
 
 
 @helper
-def clear_missing(columns: Integers, start: int, count: int, keep: Mask, hunting: bool) -> None:
-    """Clear `keep` in these rows where a column is null or, if `hunting`, NaN."""
+def clear_missing(columns: Integers, start: int, count: int, keep: Mask, finds_nans: bool) -> None:
+    """Clear `keep` in these rows where a column is null or, if it `finds_nans`, NaN."""
     marks = np.int64(keep.ctypes.data) + start
     rows, eights = pointer(marks, np.uint8), pointer(marks, np.int64)
     for i in range(len(columns)):
@@ -76,13 +76,13 @@ def clear_missing(columns: Integers, start: int, count: int, keep: Mask, hunting
             eights[byte] &= _BITS_AS_BYTES[pointer(validity + first // 8, np.uint8)[byte]]
         for r in range(whole * 8, count if validity else 0):
             rows[r] &= _bit(validity, first + r)
-        if hunting and columns[i, FORMAT] == FLOAT64:
+        if finds_nans and columns[i, FORMAT] == FLOAT64:
             doubles, stride = pointer(columns[i, ADDRESS], np.float64), columns[i, STRIDE]
             for r in range(count if stride == 1 else 0):
                 rows[r] &= not np.isnan(doubles[first + r])
             for r in range(count if stride != 1 else 0):
                 rows[r] &= not np.isnan(doubles[(first + r) * stride])
-        elif hunting and columns[i, FORMAT] == FLOAT32:
+        elif finds_nans and columns[i, FORMAT] == FLOAT32:
             for r in range(count):
                 rows[r] &= not np.isnan(pointer(columns[i, ADDRESS], np.float32)[first + r])
 

@@ -42,7 +42,7 @@ from streamreg.kernels.tiles import (
 MOST_COLUMNS = 24
 """Beyond this, the sums no longer stay in the first-level cache."""
 RUN_ROWS = 64 * STRIP
-"""That are summed in float64: in each lane, 64 sums of at most 16 terms."""
+"""The rows that are summed in float64 before their sums are added in double-double."""
 _AHEAD = 512  # rows between prefetching a value and needing it
 
 
@@ -66,11 +66,11 @@ def add_run(
     tile: Tile,
     strips: Strips,
     sums: Floats,
-    hunting: bool,
+    finds_nans: bool,
 ) -> bool:
     """Add the products of at most RUN_ROWS rows to `sums`, and leave the rest in `tile.lanes`.
 
-    Unless it is `hunting` for NaNs, it adds nothing and returns False if it meets one.
+    Unless it `finds_nans` first, it adds nothing and returns False if it meets one.
     """
     columns, weight = len(view.products), 0.0
     clear(strips.products, columns * (columns - 1) // 2 * LANES)
@@ -78,19 +78,20 @@ def add_run(
         clear_lanes(tile.lanes[j])
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
-        is_whole = mask_rows(view, first, count, hunting)
-        if not is_whole:
-            load_roots(view, first, count, start_of(tile.values))
-        weight += count if is_whole else inner(tile.values[0, 0], tile.values[0, 0], count)
+        is_unmasked = all_bare = mask_rows(view, first, count, finds_nans)
         for j in range(1, columns):
             high, low = column_of(view, j, first, count, dd.row(tile.values, j), tile.scratch)
             strips.sources[j, 0], strips.sources[j, 1] = address(high), address(low)
+            all_bare &= address(low) == address(zeros_of(tile.scratch))
+        if not all_bare:  # `shift` reads the roots for any column that is not bare.
+            load_roots(view, first, count, start_of(tile.values))
+        weight += count if is_unmasked else inner(tile.values[0, 0], tile.values[0, 0], count)
         for r in range(0, count, STRIP):
-            _add_strip(r, origin, tile, strips, is_whole)
+            _add_strip(r, origin, tile, strips, is_unmasked)
     checks = splat(0.0, LANES)
     for j in range(1, columns):
         checks = checks + load(tile.lanes[j], TOTALS)
-    if np.isnan(total(checks)) and not hunting:
+    if np.isnan(total(checks)) and not finds_nans:
         return False
     dd.put(sums, 0, 0, dd.add(dd.get(sums, 0, 0), (weight, 0.0)))
     at = 0
@@ -102,14 +103,14 @@ def add_run(
 
 
 @inline
-def _add_strip(first: int, origin: Floats, tile: Tile, strips: Strips, is_whole: bool) -> None:
+def _add_strip(first: int, origin: Floats, tile: Tile, strips: Strips, is_unmasked: bool) -> None:
     roots, products, at = start_of(tile.values), start_of(strips.products), 0
     zeros, values = address(zeros_of(tile.scratch)), start_of(strips.values)
     for i in range(1, len(origin)):
         high, low = strips.sources[i, 0], strips.sources[i, 1]
         ahead = high + 8 * (first + _AHEAD)
         source = pointer(high, np.float64), pointer(low, np.float64)
-        own, is_bare = advanced(values, i * STRIP), is_whole and low == zeros
+        own, is_bare = advanced(values, i * STRIP), is_unmasked and low == zeros
         shift(source, origin[i], roots, first, STRIP, own, tile.lanes[i], is_bare, ahead)
         left = load_block(own, 0, 0, 1, STRIP)
         for j in range(1, i + 1):

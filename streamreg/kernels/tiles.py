@@ -83,8 +83,8 @@ def load_tile(
     roots, scratch = start_of(tile.values), tile.scratch
     buffers = start_of(scratch[_HIGH]), start_of(scratch[_LOW])
     # NaNs are rare, so rows are searched for them only when a checksum is NaN.
-    for hunting in range(2):
-        is_whole = mask_rows(view, start, count, hunting > 0)
+    for finds_nans in range(2):
+        is_unmasked = mask_rows(view, start, count, finds_nans > 0)
         load_roots(view, start, count, roots)
         checks = splat(0.0, LANES)
         for j in range(1, len(view.products)):
@@ -94,7 +94,7 @@ def load_tile(
             if exact:
                 _shift_exactly(source, origin[j], roots, count, target, lanes, ahead)
             else:
-                is_bare = is_whole and address(source[1]) == address(zeros_of(scratch))
+                is_bare = is_unmasked and address(source[1]) == address(zeros_of(scratch))
                 shift(source, origin[j], roots, 0, count, target[0], lanes, is_bare, ahead)
             checks = checks + load(lanes, TOTALS)
         check = total(checks)
@@ -132,9 +132,9 @@ def _following(view: BatchView, j: int, start: int, count: int) -> int:
 
 
 @inline
-def mask_rows(view: BatchView, start: int, count: int, hunting: bool) -> bool:
+def mask_rows(view: BatchView, start: int, count: int, finds_nans: bool) -> bool:
     """`clear_missing`. Returns whether the rows are whole strips, all kept and with no weights."""
-    clear_missing(view.inputs, start, count, view.keep, hunting)
+    clear_missing(view.inputs, start, count, view.keep, finds_nans)
     eights, every = pointer(np.int64(view.keep.ctypes.data) + start, np.int64), _EIGHT_TRUE
     for word in range(count // 8):
         every &= eights[word]

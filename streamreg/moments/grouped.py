@@ -13,11 +13,11 @@ from streamreg.design import Batch, Design, Levels, drop_missing, grown
 from streamreg.engine import Pass
 from streamreg.kernels.compile import Codes, Floats
 from streamreg.kernels.group_sums import (
-    Run,
+    Work,
     accumulate_groups,
     find_starts,
     merge_groups,
-    new_run,
+    new_work,
     record_width,
     sort_rows,
 )
@@ -53,10 +53,10 @@ class GroupMoments(Pass):
         self.pooled.add(batch := self.design.read(arrow))
         codes = self._encode(batch)
         if batch.keep.any():
-            run, frequency = new_run(self.columns), self.design.rules.frequency
-            accumulate_groups(*self._sorted(batch, codes, run), frequency, self.records, run)
+            work, frequency = new_work(self.columns), self.design.rules.frequency
+            accumulate_groups(*self._sorted(batch, codes, work), frequency, self.records, work)
 
-    def _sorted(self, batch: Batch, codes: Codes, run: Run) -> tuple[Floats, Codes]:
+    def _sorted(self, batch: Batch, codes: Codes, work: Work) -> tuple[Floats, Codes]:
         """The kept rows in the order of their groups, and where each group's rows end."""
         given = batch.view(weighted=False), batch.weights, codes
         for parts in (1, 2):
@@ -67,7 +67,7 @@ class GroupMoments(Pass):
             )
             rows = np.frombuffer(pa.allocate_buffer(8 * math.prod(shape))).reshape(shape)
             find_starts(codes, batch.keep, places)
-            if sort_rows(*given, places, workspace.tile(self.columns), run, rows):
+            if sort_rows(*given, places, workspace.tile(self.columns), work, rows):
                 break
         self._copied_bytes = rows.nbytes // 2
         return rows, places

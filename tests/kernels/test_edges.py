@@ -76,6 +76,23 @@ def test_rounded_sums_around_strips_and_runs(predictors, gap):
         assert np.array_equal(flags, lost)
 
 
+@pytest.mark.parametrize("term", ["x:z", "decimal", "large"])
+@pytest.mark.parametrize("where", [None, "i >= 500"])
+def test_columns_with_low_parts_in_whole_tiles_after_masked_ones(term, where):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 20_000))
+    i, cents = np.arange(len(x)), np.round(100 * x * z).astype(np.int32)
+    columns = {"x": x, "z": z, "i": i, "large": cents.astype(np.int64) + 2**60}
+    columns["decimal"] = pa.array(cents).cast(pa.decimal128(14, 2))
+    fit = sr.ols(
+        f"y ~ {term}",
+        pa.table(columns | {"y": pa.array(x * z + noise, mask=i == 9_000)}),
+        where=where,
+    )
+    used = (i != 9_000) & (i >= 500 * bool(where))
+    slope, _ = np.polyfit((x * z if term == "x:z" else cents)[used], (x * z + noise)[used], 1)
+    assert fit.coef[1] == pytest.approx(slope, 1e-12)
+
+
 @pytest.mark.parametrize("scale", [1.0, 1e-320, 1e300])
 def test_the_logs_of_weights(scale):
     rng = np.random.default_rng(0)
