@@ -17,7 +17,7 @@ from streamreg.sources import ArrowBatch, Partition
 
 _Results = queue.Queue[Any]
 
-BACKLOG = 8  # results that a partition may have ready before its turn
+BACKLOG = 16  # results that a partition may have ready before its turn
 _POLL_SECONDS = 0.1
 BUDGET_BYTES = 900 << 20  # for all threads' reading, and the results that are not yet collected
 _FEW_TASKS = 4  # that start before a batch has shown how large a summary is

@@ -40,7 +40,7 @@ class GroupMoments(Pass):
 
     @property
     def request(self) -> Request:
-        return replace(self.design.request, long_batches=True)
+        return replace(self.design.request, batches="long")
 
     @property
     def nbytes(self) -> int:

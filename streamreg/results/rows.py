@@ -191,7 +191,10 @@ class Rows:
 
     def _request(self, model: RowModel, kept: pa.Schema) -> Request:
         uses = self._fit.problem.design.request.columns
-        return Request({**_uses_of(kept.names, uses), **model.design.request.columns})
+        # Results wait for their turn, so they take memory beside the batches.
+        return Request(
+            {**_uses_of(kept.names, uses), **model.design.request.columns}, batches="short"
+        )
 
     def _require_supported(self, names: Sequence[str]) -> None:
         if self._has_influence(names):

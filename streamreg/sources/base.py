@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pyarrow as pa
 
+from streamreg.sources.sizes import BatchLength
+
 if TYPE_CHECKING:
     from streamreg.sources.files.file_set import FileSet
 
@@ -45,8 +47,8 @@ class Request:
     """The columns whose bounds `may_match` looks at."""
     takes_strides: bool = False
     """Whether the pass honours `ArrowBatch.strides`, so that a matrix need not be transposed."""
-    long_batches: bool = False
-    """Whether the pass gains enough from more rows at a time to be worth their memory."""
+    batches: BatchLength = "usual"
+    """Longer ones spend less time in Python, and take more memory."""
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ class MemorySource(Source):
             return map(selection.apply, cut_roots(start, stop))
 
         strided = self.strided(roots) if request.takes_strides and as_stored else None
-        step = batch_rows(len(selection.names), request.long_batches)
+        step = batch_rows(len(selection.names), request.batches)
         for start in range(0, self.size, PARTITION_ROWS):
             starts = range(start, min(start + PARTITION_ROWS, self.size), step)
             in_place = _Slice(starts, *strided) if strided else None

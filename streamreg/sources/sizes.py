@@ -1,7 +1,7 @@
 """How much is read at a time. None of it depends on the machine, so neither do the results."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 PARTITION_ROWS = 1 << 19
 BATCH_ROWS = 1 << 18
@@ -10,10 +10,11 @@ _BATCH_VALUES = 3 << 19
 _WIDE = 32  # columns
 _SHARED_VALUES = 3 << 20  # for a thread to take at once
 
+BatchLength = Literal["short", "usual", "long"]
 Item = TypeVar("Item")
 
 
-def batch_rows(columns: int, long: bool = False) -> int:
+def batch_rows(columns: int, length: BatchLength = "usual") -> int:
     """The rows in a batch: a power of two, smaller when there are many columns.
 
     It keeps several rows for each column, to outweigh the cost of adding up their products.
@@ -21,8 +22,9 @@ def batch_rows(columns: int, long: bool = False) -> int:
     columns = max(columns, 1)
     # Python holds the GIL for some 60 µs a batch, which must be little beside the work on it.
     ample = min(max(_BATCH_VALUES // columns, BATCH_ROWS // 8), BATCH_ROWS)
+    ample = max(ample // 4, BATCH_ROWS // 8) if length == "short" else ample
     affordable = max(BATCH_BYTES // (8 * columns), 6 * columns)
-    longer = min(4 * BATCH_BYTES // (8 * columns), 2 * BATCH_ROWS) if long else 0
+    longer = min(4 * BATCH_BYTES // (8 * columns), 2 * BATCH_ROWS) if length == "long" else 0
     return 1 << (max(min(ample, affordable), longer).bit_length() - 1)
 
 

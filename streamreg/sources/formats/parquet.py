@@ -39,26 +39,19 @@ _PLAIN_TYPES = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_st
 
 class Parquet(Format):
     def __init__(self) -> None:
-        self._described: dict[DataFile, tuple[DataFile, pq.ParquetFile]] = {}
+        self._described: dict[DataFile, pq.ParquetFile] = {}
         """The last file whose schema was asked for, so that the first pass need not parse it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parquet, ()
 
     def schema(self, file: DataFile, named: Mapping[str, Use]) -> pa.Schema:
-        fetched, opened = self._opened(file, fetch=file.store is None)
-        self._described = {file: (fetched, opened)}
+        opened = _open_footer(file)
+        self._described = {file: opened}
         return opened.schema_arrow
 
-    def _opened(self, file: DataFile, fetch: bool) -> tuple[DataFile, pq.ParquetFile]:
-        known = self._described.pop(file, None)
-        if known and not (fetch and file.store):
-            return known
-        file = file.fetched() if fetch else file
-        return file, _open_footer(file)
-
     def partitions(self, file: DataFile, scan: Scan) -> Iterator[Partition]:
-        return self._partitions(file, self._opened(file, fetch=False)[1], scan)
+        return self._partitions(file, self._described.pop(file, None) or _open_footer(file), scan)
 
     def _partitions(
         self, file: DataFile, opened: pq.ParquetFile, scan: Scan
@@ -75,7 +68,7 @@ class Parquet(Format):
         request = replace(scan.request, may_match=None) if encrypted else scan.request
         matches = _matching_row_groups(opened, request, projection.selection)
         most = partition_rows(len(projection.roots))
-        reads = projection, batch_rows(len(projection.stored), request.long_batches), text
+        reads = projection, batch_rows(len(projection.stored), request.batches), text
         for wanted, run in groupby(range(len(rows)), key=matches):
             for groups in bundles(run if wanted else (), lambda i: rows[i] / most):
                 span = range(starts[groups[0]], starts[groups[-1] + 1])
@@ -90,7 +83,9 @@ class Parquet(Format):
 
         Each step is taken for all the files before the next, which is faster than file by file.
         """
-        files, readers = zip(*(self._opened(file, fetch=True) for file in files), strict=True)
+        self._described = {}
+        files = [file.fetched() for file in files]
+        readers = [_open_footer(file) for file in files]
         schemas, known = [opened.schema_arrow for opened in readers], None
         for file, opened, stored in zip(files, readers, schemas, strict=True):
             rows = _rows_of_one_call(file, opened.metadata, scan.request)
