@@ -20,6 +20,7 @@ _Results = queue.Queue[Any]
 BACKLOG = 16  # results that a partition may have ready before its turn
 _POLL_SECONDS = 0.1
 BUDGET_BYTES = 900 << 20  # for all threads' reading, and the results that are not yet collected
+_MOST_EXTRA_BYTES = 1300 << 20  # that a second thread may take, even past the budget
 _FEW_TASKS = 4  # that start before a batch has shown how large a summary is
 
 
@@ -98,13 +99,13 @@ class _Pool:
     def _most_threads(self) -> int:
         """Each reads a partition, and has its results and often an earlier one's in memory."""
         each = self._reading + 2 * getattr(self._work, "nbytes", 0)
-        return min(self._threads, max(BUDGET_BYTES // each, 2))
+        return min(self._threads, max(BUDGET_BYTES // each, 2 if each <= _MOST_EXTRA_BYTES else 1))
 
     def _most_tasks(self) -> int:
         """That may be running, waiting or done but not collected."""
         threads = self._most_threads()
         spare = (BUDGET_BYTES - threads * self._reading) // (getattr(self._work, "nbytes", 0) + 1)
-        return max(min(threads + threads // 2 + 1, spare), 2)
+        return max(min(threads + threads // 2 + 1, spare), min(threads, 2))
 
     def stop(self) -> None:
         self._stopped.set()

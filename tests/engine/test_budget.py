@@ -37,6 +37,11 @@ def test_threads_follow_what_reading_takes(folder, monkeypatch):
     assert 1 < len(Runner(threads=64).fold(Census(0), open_source(folder)).threads) <= 3
 
 
+def test_a_task_that_outgrows_the_budget_runs_alone(folder, monkeypatch):
+    monkeypatch.setattr("streamreg.sources.base.Partition.nbytes", 2 * threads.BUDGET_BYTES)
+    assert len(Runner(threads=64).fold(Census(0), open_source(folder)).threads) == 1
+
+
 @pytest.mark.parametrize("share", [2, 4])
 def test_threads_follow_the_budget(folder, share):
     assert len(partitions(folder, "x")) > 2 * share
