@@ -150,7 +150,8 @@ def _sum_chunk(
     view: BatchView, start: int, stop: int, tile: Tile, chunk: Chunk, exact: bool
 ) -> bool:
     """Fill the chunk's sums and extent. Returns whether all of it is within range."""
-    columns, origin = len(view.products), chunk.vectors[ORIGIN]
+    columns, origin, sums = len(view.products), chunk.vectors[ORIGIN], chunk.sums
+    high, low = tile.values[0], tile.values[1]
     for i in range(columns):
         clear(chunk.lanes[i], LANES_STRIDE)
         clear_lanes(chunk.lanes[i])
@@ -162,12 +163,20 @@ def _sum_chunk(
     for first in range(start, stop, step):
         last = min(first + step, stop)
         if in_strips:
-            while not add_run(
-                view, first, last, origin, tile, chunk.strips, chunk.sums, finds_nans
-            ):
+            while not add_run(view, first, last, origin, tile, chunk.strips, sums, finds_nans):
                 finds_nans = True
         else:
-            _add_tile(view, first, last - first, origin, tile, chunk.sums, exact)
+            count, ahead = last - first, (view.inputs, last)
+            has_low = load_tile(view, first, count, origin, tile, exact)
+            if exact:
+                add_exact_products(high, columns, count, sums)
+            else:
+                weight = inner(high[0], high[0], count), 0.0
+                dd.put(sums, 0, 0, dd.add(dd.get(sums, 0, 0), weight))
+                add_products(high, high, 1, columns, count, sums, ahead)
+            if has_low:
+                add_products(high, low, 0, columns, count, sums, ahead)
+                add_products(low, high, 0, columns, count, sums, ahead)
         for j in range(1, columns):
             _add_lanes(chunk.lanes[j], tile.lanes[j])
     largest = 1.0
@@ -179,23 +188,6 @@ def _sum_chunk(
             totals = load(chunk.lanes[j], TOTALS), load(chunk.lanes[j], _TOTALS_LOW)
             dd.put(chunk.sums, j, 0, dd.sum_lanes(totals[0], totals[1]))
     return largest <= LARGEST and largest * np.sqrt(chunk.sums[0, 0, 0]) < LARGEST * 1e4
-
-
-@inline
-def _add_tile(
-    view: BatchView, first: int, count: int, origin: Floats, tile: Tile, sums: Floats, exact: bool
-) -> None:
-    columns, high, low = len(view.products), tile.values[0], tile.values[1]
-    ahead = view.inputs, first + count
-    has_low = load_tile(view, first, count, origin, tile, exact)
-    if exact:
-        add_exact_products(high, columns, count, sums)
-    else:
-        dd.put(sums, 0, 0, dd.add(dd.get(sums, 0, 0), (inner(high[0], high[0], count), 0.0)))
-        add_products(high, high, 1, columns, count, sums, ahead)
-    if has_low:
-        add_products(high, low, 0, columns, count, sums, ahead)
-        add_products(low, high, 0, columns, count, sums, ahead)
 
 
 @inline
