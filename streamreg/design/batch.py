@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -104,6 +104,10 @@ class Batch:
         assert self.sparse is not None
         view = self.inputs.view(self.multiplied, self.keep, UNWEIGHTED, self.codes)
         return self.sparse.gathered(view, cells, origin)
+
+    def data_with(self, names: Iterable[str]) -> pa.RecordBatch:
+        """`data`, with those of these columns that a sparse matrix holds."""
+        return self.sparse.packed.spread(self.data, names) if self.sparse else self.data
 
     def rounding_of_kept(self) -> Floats:
         """By dense column: the relative error, and the root mean square of the absolute one."""

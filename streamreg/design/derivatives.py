@@ -19,7 +19,7 @@ from streamreg.design.expressions.vectors import as_floats
 from streamreg.design.layout import ARGUMENT, Layout
 from streamreg.formula import Expression, Factor, Spline
 from streamreg.formula.expression import Operation
-from streamreg.kernels.compile import Floats
+from streamreg.kernels.compile import Floats, Integers
 
 # By operator and operand, the derivative by that operand: a constant, or a function of them all.
 _PARTIALS: Mapping[str, tuple[float | Callable[..., Any], ...]] = {
@@ -53,15 +53,18 @@ def moves_smoothly(node: Expression, column: str) -> bool:
 
 def dense_derivatives(
     layout: Layout, factors: Collection[Factor], column: str, data: pa.RecordBatch
-) -> Floats:
-    """By dense column and row. Only `factors` count as moving with the column."""
+) -> tuple[Integers, Floats]:
+    """The constant and the dense columns that move, and by those and by row, their derivatives.
+
+    Only `factors` count as moving with the column.
+    """
     moving = {each for each in factors if moves_smoothly(each.expression, column)}
     products = {
         place: [layout.inputs[index] for index in indices if index >= 0]
         for place, indices in enumerate(layout.multiplied)
     }
     products = {p: own for p, own in products.items() if any(f in moving for f, _ in own)}
-    result, values, slopes = np.zeros((len(layout.products), data.num_rows)), {}, {}
+    result, values, slopes = np.zeros((1 + len(products), data.num_rows)), {}, {}
     with np.errstate(all="ignore"):
         for factor in {each.factor for own in products.values() for each in own}:
             x = _values(factor.expression, data)
@@ -71,11 +74,11 @@ def dense_derivatives(
                 both = zip(spline_basis(spline, x), _spline_slopes(spline, x), strict=True)
                 for part, (basis, own) in enumerate(both):
                     values[factor, part], slopes[factor, part] = basis, _times(slope, own)
-        for place, inputs in products.items():
+        for place, inputs in enumerate(products.values(), 1):
             for index, each in enumerate(inputs):
                 others = (values[other] for other in inputs[:index] + inputs[index + 1 :])
                 result[place] += slopes[each] * math.prod(others)
-    return result
+    return np.array([0, *products]), result
 
 
 def _values(node: Expression, data: pa.RecordBatch) -> Floats:

@@ -101,7 +101,7 @@ class Design(Layout):
         """Whether nothing but kernels looks at a batch."""
         columns = [column for factor in wanted for column in factor.expression.columns]
         columns += [*(rules.where.columns if rules.where else ()), *rules.ids, rules.weights or ""]
-        self._spread = Spreader(columns, spec.lengths)
+        self.read_columns, self._spread = columns, Spreader(columns, spec.lengths)
         self._sparse_plan: _SparsePlan | None = None
         self.listed_columns: dict[object, Any] = {}
         """A memo for `ColumnFinder`."""
@@ -113,7 +113,7 @@ class Design(Layout):
 
     @cached_property
     def _may_be_sparse(self) -> frozenset[str]:
-        return may_be_sparse(self).intersection(self.request.columns)
+        return may_be_sparse(self)
 
     def sparse_request(self, further: Mapping[str, Use] | None = None) -> Request:
         """For a pass that takes sparse batches, and reads the `further` columns itself."""
@@ -170,16 +170,16 @@ class Design(Layout):
             require_length(np.array([packed.width]), packed.vector, length, arrow.start)
         if plan is None or not plan.schema.equals(data.schema):
             self._sparse_plan = plan = self._plan_sparse(data.schema, packed, arrow.start)
-        batch = plan.rest.read(ArrowBatch(data.remove_column(data.num_columns - 1), arrow.start))
+        data = packed.spread(data.remove_column(data.num_columns - 1), plan.rest.read_columns)
+        batch = plan.rest.read(ArrowBatch(data, arrow.start))
         batch.sparse = SparseColumns(packed, plan.columns, batch.keep)
         batch.rounding = np.maximum(batch.rounding, plan.rounding)
         return batch
 
     def _plan_sparse(self, schema: pa.Schema, packed: Packed, start: Position) -> _SparsePlan:
-        factors, dense = {factor.name: factor for factor in self.numeric}, set(schema.names)
-        held = {
-            j: factors[n] for j, n in enumerate(packed.names) if n in factors and n not in dense
-        }
+        plain = self._may_be_sparse.difference(schema.names)
+        factors = {factor.name: factor for factor in self.numeric if factor.name in plain}
+        held = {j: factors[name] for j, name in enumerate(packed.names) if name in factors}
         columns, rounding = np.full(packed.width, -1, np.int32), np.zeros((2, len(self.products)))
         for place, factor in held.items():
             self._check_kind(factor, packed.values.type, start)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,28 +19,28 @@ from streamreg.sources.list_columns import Packed
 
 
 def may_be_sparse(layout: Layout) -> frozenset[str]:
-    """The stored columns that are terms as they are, and have no other part in the model."""
+    """The columns and elements that are terms as they are, and have no other part in the model.
+
+    With them come the vectors that they are elements of.
+    """
     model, rules = layout.model, layout.rules
-    if model.effects:
-        return frozenset()
     uses = Counter(column for factor in model.factors for column in factor.expression.columns)
     products = Counter(name for product in layout.products for name, _ in product)
     products.update(n for g in layout.groupings for c in g.columns for n, _ in layout.products[c])
     taken = {rules.weights, *rules.ids, *(rules.where.columns if rules.where else ())}
-    taken.update(factor.name for factor in (model.response, *model.offsets))
+    taken.update(factor.name for factor in (model.response, *model.offsets, *model.slopes))
+    taken.update(c for effect in layout.effects for f in effect for c in f.expression.columns)
     plain = {
         name
         for factor, _ in layout.inputs
         if (name := factor.name) == factor.expression.column and uses[name] == products[name] == 1
     }
     plain -= taken
-    elements = elements_among([*uses, *filter(None, taken)], dict(layout.spec.lengths))
-    mixed = {vector for name, (vector, _) in elements.items() if name not in plain}
-    return frozenset({elements[name][0] if name in elements else name for name in plain} - mixed)
+    elements = elements_among(plain, dict(layout.spec.lengths))
+    return frozenset(plain.union(vector for vector, _ in elements.values()))
 
 
-@dataclass(frozen=True)
-class Nonzeros:
+class Nonzeros(NamedTuple):
     """The slots of a batch's rows about an origin. A row that is left out has none."""
 
     rows: Compressed
@@ -60,7 +59,7 @@ class Nonzeros:
 class SparseColumns:
     def __init__(self, packed: Packed, columns: Codes, keep: Mask) -> None:
         """`columns` has the dense column of each of the matrix's, or -1. NaN clears `keep`."""
-        self._held = np.sort(columns[columns >= 0])
+        self.packed, self._held = packed, np.sort(columns[columns >= 0])
         values = np.array(as_floats(packed.values), ndmin=2)
         self._stored = stored = Compressed(packed.starts, columns[packed.indices], values)
         if (missing := np.isnan(values[0])).any():

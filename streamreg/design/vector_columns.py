@@ -82,19 +82,21 @@ def with_elements(schema: pa.Schema, lengths: Lengths) -> pa.Schema:
 
 
 class Spreader:
-    """Adds to a batch the elements that a design reads."""
+    """Adds to a batch the elements that a design reads, of the vectors that the batch has."""
 
     def __init__(self, columns: Iterable[str], lengths: Lengths) -> None:
         self._lengths = dict(lengths)
         self._wanted: dict[str, list[int]] = {}
         for vector, place in sorted(elements_among(columns, self._lengths).values()):
             self._wanted.setdefault(vector, []).append(place)
-        self._names = [element_name(v, j) for v, places in self._wanted.items() for j in places]
+        self._names = {v: [element_name(v, j) for j in own] for v, own in self._wanted.items()}
 
     def __call__(self, data: pa.RecordBatch, start: Position) -> pa.RecordBatch:
         if not self._wanted:
             return data
-        arrays = data.columns
+        arrays, names = data.columns, data.schema.names
         for name, places in self._wanted.items():
-            arrays += elements_of(data.column(name), name, self._lengths[name], places, start)
-        return pa.RecordBatch.from_arrays(arrays, names=data.schema.names + self._names)
+            if name in names:
+                arrays += elements_of(data.column(name), name, self._lengths[name], places, start)
+                names += self._names[name]
+        return pa.RecordBatch.from_arrays(arrays, names=names)

@@ -10,9 +10,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from streamreg.diagnostics.plan import Sample, SurveyPlan, regressor_axes
+from streamreg.kernels.batch_memory import UNWEIGHTED
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.effect_sums import add_rows
-from streamreg.kernels.row_values import cross
 from streamreg.kernels.series import add_curvature, add_powers
 from streamreg.moments import Geometry, Products
 from streamreg.results import Estimates, ratio
@@ -55,11 +55,10 @@ class AuxiliarySums:
         if block.copies is not None:
             excess *= block.copies
         block.cross(columns, self._cross)
-        stored, regressed = block.rows.as_dense()
         if self._unweighted is not None:
-            self._unweighted.add(*regressed[:2])
+            block.add_products(UNWEIGHTED, self._unweighted)
         if len(self._by_cell):
-            cross(*stored, np.stack([excess, sample.all_copies]), self._by_cell)
+            block.rows.stored.cross(np.stack([excess, sample.all_copies]), self._by_cell)
         if self._by_level:
             rows = np.column_stack([*columns[:2], np.where(block.keep, weights, 0.0)])
             for table, levels in zip(self._by_level, block.effect_levels, strict=True):

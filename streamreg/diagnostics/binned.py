@@ -58,7 +58,7 @@ class Binning(Pass):
 
     @property
     def request(self) -> Request:
-        return self._model.design.request
+        return self._model.sparse_request({})
 
     @property
     def bins(self) -> list[BinSums]:
@@ -94,7 +94,8 @@ class Binning(Pass):
         copies = np.ones(len(y)) if block.copies is None else weights
         pearson = weights * gap * (gap / variance)
         sums = np.array([copies, weights, weights, weights * gap, weights * variance, pearson])
-        columns = (as_floats(evaluate(each, batch.data).values) for each in self._variables)
+        data = batch.data_with(name for each in self._variables for name in each.columns)
+        columns = (as_floats(evaluate(each, data).values) for each in self._variables)
         for along, values in zip(self._along, (mean, *map(block.kept, columns)), strict=True):
             np.multiply(weights, values, out=sums[2])
             along.add(values, sums)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +61,13 @@ class Densities:
         self._waiting: tuple[Floats, ...] = ()
         """Rows too few to tell outliers among: x, y and copies."""
 
-    def update(self, x: Floats, y: Floats, copies: Floats) -> None:
+    def update(self, x: Any, y: Floats, copies: Floats) -> None:
+        """`x` is by column and row. It may be sparse, and compressed by column."""
+        if not isinstance(x, np.ndarray):
+            if len(y) > MOST_POINTS:
+                self._count_sparse(x[self._columns], y, copies)
+                return
+            x = x.toarray()
         rows: tuple[Floats, ...] = x, y, copies
         if self._waiting:
             rows = tuple(np.concatenate(pair, -1) for pair in zip(self._waiting, rows, strict=True))
@@ -95,6 +102,30 @@ class Densities:
         grids, codes = self._widen(ranges), np.empty((2, len(y)), np.int32)
         scales = np.ldexp(1.0, -self._exponents)
         kernels.add_to_grids(x, self._columns, y, copies, ranges, scales, codes, grids)
+
+    def _count_sparse(self, x: Any, y: Floats, copies: Floats) -> None:
+        """Every row is first counted at zero, and then those that have an entry are moved."""
+        ranges, scratch, first = self._ranges.copy(), np.empty(kernels.MOST_TRIM), np.zeros(1, int)
+        own = [slice(*ends) for ends in pairwise(x.indptr)]
+        for k, values in enumerate(x.data[entries] for entries in own):
+            zeros = np.zeros(min(len(y) - len(values), len(values) + kernels.MOST_TRIM))
+            kernels.cover_bulk(np.append(values, zeros)[None], first, scratch, ranges[k : k + 1])
+        kernels.cover_bulk(y[None], first, scratch, ranges[-1:])
+        grids, codes = self._widen(ranges), np.empty((2, len(y)), np.int32)
+        scales = np.ldexp(1.0, -self._exponents)
+
+        def counted(k: int, values: Floats, rows: Any) -> Floats:
+            grid, axes = np.zeros_like(grids[:1]), [k, -1]
+            given = values[None], first, y[rows], copies[rows], ranges[axes], scales[axes]
+            kernels.add_to_grids(*given, codes, grid)
+            return grid[0]  # type: ignore[no-any-return]
+
+        everything = counted(-1, y, slice(None)).sum(axis=0)
+        for k, entries in enumerate(own):
+            grids[k] += (stored := counted(k, x.data[entries], x.indices[entries]))
+            if entries.stop - entries.start < len(y):
+                zero = 0 if ranges[k, 0] <= 0 <= ranges[k, 1] else self._bins
+                grids[k, zero] += everything - stored.sum(axis=0)
 
     def _widen(self, ranges: Floats) -> Floats:
         bins = self._bins

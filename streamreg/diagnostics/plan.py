@@ -10,7 +10,6 @@ import numpy as np
 
 from streamreg.formula import Expression, Factor
 from streamreg.kernels.compile import Floats, Integers
-from streamreg.kernels.row_values import Picks
 from streamreg.results import Estimates, interval_bounds
 from streamreg.solve import RowBlock, Solution, least_squares
 from streamreg.solve.solution import for_rows
@@ -98,9 +97,10 @@ class SurveyPlan:
         self.band: Any = interval_bounds(fit, "confidence", 0.95)["upper"] if banded else None
         self.step = max(self.rows // _DRAWN_ROWS, 1)
         """One row in this many is drawn."""
-        tailed = (each for each in self.predictors if each.ruler.has_long_tail)
-        wanted = self.response, self.abscissa or self.response, *self.offsets, *tailed
-        self.whole_columns = sorted({each.column for each in wanted})
+        wanted = self.response, self.abscissa or self.response, *self.offsets
+        self.chief_columns = sorted({each.column for each in wanted})
+        tailed = (each.column for each in self.predictors if each.ruler.has_long_tail)
+        self.whole_columns = sorted({*self.chief_columns, *tailed})
         """The dense columns of which every row is needed."""
         self.is_small = self.rows <= _EXACT_ROWS
         self.probes = self._probes(fit.solution.row_axes)
@@ -172,14 +172,23 @@ def regressor_axes(solution: Solution) -> Floats:
 class Sample:
     """One batch. From anything by row, `used` picks the fitted rows, and `drawn` some of those."""
 
-    def __init__(self, plan: SurveyPlan, block: RowBlock, picked: Picks) -> None:
-        self.block = block
+    def __init__(self, plan: SurveyPlan, block: RowBlock) -> None:
+        self.block, rows, matrix = block, one_in(plan.step, len(block)), block.nonzeros
         self._used = None if block.complete else np.flatnonzero(block.keep)
-        self.dense = dict(zip(plan.whole_columns, picked.by_column, strict=True))
-        self._drawn, self.drawn_dense = picked.rows, picked.by_row
-        if not block.complete:
-            kept = block.keep[picked.rows]
-            self._drawn, self.drawn_dense = picked.rows[kept], picked.by_row.compress(kept, axis=1)
+        self._drawn = rows if block.complete else rows[block.keep[rows]]
+        self.drawn_columns: Any
+        """By dense column and drawn row. It is sparse if the batch is, as is `used_columns`."""
+        if matrix is None:
+            picked = block.dense(plan.whole_columns, rows) if plan.has_effects else block.picked
+            self.drawn_columns = picked.by_row
+            if not block.complete:
+                self.drawn_columns = picked.by_row.compress(block.keep[rows], axis=1)
+        else:
+            picked, matrix = block.dense(plan.chief_columns), matrix[:, : len(block.model.origin)]
+            self.used_columns = self.drawn_columns = matrix[block.keep].T.tocsr()
+            if plan.step > 1:
+                self.drawn_columns = matrix[self._drawn].T.tocsr()
+        self.dense = dict(zip(picked.columns.tolist(), picked.by_column, strict=True))
         self.all_copies = _ones(len(block)) if block.copies is None else block.copies
         self.copies = self.used(self.all_copies)
         self.all_standardized = block.standardized if plan.has_residuals else np.zeros(len(block))

@@ -6,7 +6,7 @@ batches. They widen with distance from an anchor, which suits skewed and wild va
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -115,6 +115,29 @@ class Profile:
             return 1.0, np.inf
         rows = 1 / np.sum(curves[:, 0] ** 4 / bins.counts)
         return factor, float(rows / (1 - 1 / factor) ** 2)
+
+
+class SparseValues:
+    """Sparse columns as a profile takes them. Two rows have the sums of all a column's zeros."""
+
+    def __init__(self, columns: Any, z: Floats, copies: Floats) -> None:
+        """`columns` is by column and row, and compressed by column."""
+        self._columns, self._z, self._copies = columns, z, copies
+        powers, stored = np.column_stack([copies, copies * z, copies * z * z]), columns.copy()
+        stored.data[:] = 1.0
+        counts, sums, squares = (powers.sum(axis=0) - stored @ powers).T
+        mean = sums / np.maximum(counts, 1)
+        spread = np.sqrt(np.maximum(squares / np.maximum(counts, 1) - mean**2, 0))
+        self._pairs, self._halves = np.column_stack([mean - spread, mean + spread]), counts / 2
+
+    def of(self, column: int) -> tuple[Floats, Floats, Floats]:
+        entries = slice(*self._columns.indptr[column : column + 2])
+        values, rows = self._columns.data[entries], self._columns.indices[entries]
+        found = values, self._z[rows], self._copies[rows]
+        if len(rows) == len(self._z):
+            return found
+        zeros = np.zeros(2), self._pairs[column], np.full(2, self._halves[column])
+        return tuple(map(np.concatenate, zip(found, zeros, strict=True)))  # type: ignore[return-value]
 
 
 def _polynomials(x: Floats, roots: Floats, degree: int) -> Floats:

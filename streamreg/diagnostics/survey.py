@@ -12,11 +12,12 @@ from streamreg.diagnostics.distribution import Distribution
 from streamreg.diagnostics.influence import Influence
 from streamreg.diagnostics.ordering import Ordering, Outline, Serial
 from streamreg.diagnostics.plan import Ruler, Sample, SurveyPlan, one_in
-from streamreg.diagnostics.profiles import Profile
+from streamreg.diagnostics.profiles import Profile, SparseValues
 from streamreg.engine import Pass
 from streamreg.kernels.compile import Floats
 from streamreg.solve import RowModel, Tally
 from streamreg.sources import ArrowBatch, Request
+from streamreg.sources.list_columns import Packed
 
 _KNOTS = 128
 _BYTES = 16 << 20  # of its grids, and of a batch's values by row
@@ -41,7 +42,7 @@ class Survey(Pass):
 
     @property
     def request(self) -> Request:
-        return self.model.design.request
+        return self.model.sparse_request({})
 
     @property
     def nbytes(self) -> int:
@@ -57,13 +58,13 @@ class Survey(Pass):
     def _read(self, arrow: ArrowBatch) -> None:
         wanted = self.plan.whole_columns, one_in(self.plan.step, len(arrow.data))
         # A block picks values as they are regressed, which is less their fixed effects.
-        block = self.model.read(arrow) if self.plan.has_effects else self.model.read(arrow, *wanted)
+        picks_later = self.plan.has_effects or Packed.is_in(arrow.data)
+        block = self.model.read(arrow) if picks_later else self.model.read(arrow, *wanted)
         tally = Tally.of(block)
         self.tally += tally
         if tally.rows and self._may_be_fitted:
             with np.errstate(all="ignore"):  # Rows that are left out are NaN.
-                picked = block.dense(*wanted) if self.plan.has_effects else block.picked
-                self._add(Sample(self.plan, block, picked))
+                self._add(Sample(self.plan, block))
 
     def _add(self, sample: Sample) -> None:
         z, copies = sample.standardized, sample.copies
@@ -78,7 +79,7 @@ class Survey(Pass):
         self.outline.update(z)
         self.by_fitted.update(sample.fitted[None], z, copies)
         self.by_leverage.update(np.log10(sample.drawn(sample.block.leverage))[None], *drawn)
-        self.by_predictor.update(sample.drawn_dense, *drawn)
+        self.by_predictor.update(sample.drawn_columns, *drawn)
         roots = np.sqrt(np.abs(drawn[0]))
         self.scale_location.update(sample.drawn(sample.all_fitted)[None], roots, drawn[1])
         if x := self.plan.abscissa:
@@ -90,11 +91,17 @@ class Survey(Pass):
         """A long tail may hold a few wild values, so every row of it counts."""
         plan, rows = self.plan, (sample.standardized, sample.copies)
         self.along_fitted.update(sample.used(sample.index), *rows)
-        for variable, profile in zip(plan.predictors, self.along, strict=True):
-            if variable.ruler.has_long_tail:
-                profile.update(sample.used(sample.dense[variable.column]), *rows)
-            else:
-                profile.update(sample.drawn_dense[variable.column], *drawn)
+        if sample.block.nonzeros is None:
+            for variable, profile in zip(plan.predictors, self.along, strict=True):
+                if variable.ruler.has_long_tail:
+                    profile.update(sample.used(sample.dense[variable.column]), *rows)
+                else:
+                    profile.update(sample.drawn_columns[variable.column], *drawn)
+        else:
+            used = SparseValues(sample.used_columns, *rows)
+            few = SparseValues(sample.drawn_columns, *drawn) if plan.step > 1 else used
+            for variable, profile in zip(plan.predictors, self.along, strict=True):
+                profile.update(*(used if variable.ruler.has_long_tail else few).of(variable.column))
         if plan.response.ruler.has_long_tail:
             self.along_response.update(sample.used(sample.dense[plan.response.column]), *rows)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.design import Batch, sorted_factors
-from streamreg.effects.level_basis import LevelBasis, Slope, assembled
+from streamreg.effects.level_basis import BySlot, LevelBasis, Slope, assembled
 from streamreg.effects.sums import EffectMoments, EffectSums
 from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
@@ -66,7 +66,7 @@ class Absorbed:
     def parameters(self) -> int:
         """As in fixest: each effect after the first loses one level, connected panel or not."""
         sizes = self.sizes
-        constants = self.contrasts(range(len(sizes))) + (not self._carrier)
+        constants = self.contrasts(range(len(sizes))) + (not self.carrier)
         return constants + sum(sizes[slope.effect] for slope in self.slopes)
 
     def contrasts(self, effects: Iterable[int]) -> int:
@@ -78,7 +78,7 @@ class Absorbed:
         return not self.has_constants or self.has_constants[effect]
 
     @property
-    def _carrier(self) -> int:
+    def carrier(self) -> int:
         """If there are only slopes, the slot that has in rows what they leave of the constant."""
         return self.slopes[0].slot if self.slopes and not any(self.has_constants) else 0
 
@@ -87,7 +87,7 @@ class Absorbed:
 
         Where the constant is not absorbed it moves to a slope's slot, which no column uses.
         """
-        directions[..., self._carrier] = directions[..., 0]
+        directions[..., self.carrier] = directions[..., 0]
         directions[..., 0] = 0.0
 
     @cached_property
@@ -101,8 +101,8 @@ class Absorbed:
     def subtract(self, values: Floats, levels: Codes) -> None:
         """Take the effects out of values that are by slot and row."""
         variables = [slope.variable(levels, values) for slope in self.slopes]
-        if self._carrier:
-            values[self._carrier] = 1.0
+        if self.carrier:
+            values[self.carrier] = 1.0
         for effects, codes in zip(self.effects, levels, strict=True):
             subtract_effects(values, codes, effects)
         for slope, variable in zip(self.slopes, variables, strict=True):
@@ -118,7 +118,7 @@ class Absorbed:
         axes = ((axis[:, levels[0]] * parts).sum(axis=0) for axis in self.leverage)
         return sum(map(np.square, axes))  # type: ignore[no-any-return]
 
-    def determines(self, levels: Any, values: Floats) -> Any:
+    def determines(self, levels: Any, values: BySlot) -> Any:
         """Whether the fitted rows give the sum of the effects: by row, or for one row's codes."""
         known = ~self._is_loose(levels, values)
         for alive, codes in zip(self.alive, levels, strict=True) if self.has_singletons else ():
@@ -127,13 +127,13 @@ class Absorbed:
             known &= own[levels[first]] == other[levels[second]]
         return known
 
-    def _is_loose(self, levels: Any, values: Floats) -> Any:
+    def _is_loose(self, levels: Any, values: BySlot) -> Any:
         change = sum(each[codes] for each, codes in zip(self.slack, levels, strict=False))
         for slope in self.slopes:
             change = change + slope.slack[levels[slope.effect]] * slope.variable(levels, values)
         return np.abs(change) > _IDENTIFIED if self.slack else np.False_
 
-    def require_identified(self, batch: Batch, slots: Slots, values: Floats) -> None:
+    def require_identified(self, batch: Batch, slots: Slots, values: BySlot) -> None:
         """Refuse to predict a row whose sum of effects the fitted rows leave open."""
         levels, known = slots.of_effects(batch.codes), slots.of_effects(slots.levels)
         for first, second, own, other in self.components:

@@ -17,6 +17,9 @@ from streamreg.storage import checked
 _COLLINEAR = 1e-20  # of a variable's squares in a level, that the earlier ones must leave
 _ROUNDING = 2.0**-52
 
+BySlot = Floats | Mapping[int, Floats]
+"""The values of rows, in the slots of the slopes at least."""
+
 
 class Slope(NamedTuple):
     """An effect's slopes on one variable. Arrays are by level."""
@@ -29,7 +32,7 @@ class Slope(NamedTuple):
     """By level and slot."""
     slack: Floats
 
-    def variable(self, levels: Any, values: Floats) -> Any:
+    def variable(self, levels: Any, values: BySlot) -> Any:
         """What the slope multiplies, from codes by effect and values by slot."""
         return values[self.slot] - self.centres[levels[self.effect]]
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamreg.design import Batch, Design
+from streamreg.kernels import sparse_rows
 from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.double_double import two_sum
 from streamreg.kernels.effect_sums import SPARE_ROWS, WIDTH, ByLevel, add_by_level, merge_levels
@@ -150,14 +151,23 @@ class EffectMoments(Moments):
         if self.counts.rows > rows:
             for effect in self.tables:
                 effect.move(self.slots.table, origin, self.origin)
-            codes = self.slots.of_effects(batch.codes)
-            sums = list(map(EffectSums.at, self.effects, codes))
-            given = batch.view(), self.slots.sparse, self.origin
-            buffers = workspace.tile(len(origin)), workspace.by_row(len(origin))
-            for pair in (sums[first : first + 2] for first in range(0, len(sums), 2)):
-                add_by_level(*given, *buffers, (pair[0], pair[-1]), len(pair))
-            for slope, (index, column) in zip(self.slopes, self.design.slopes, strict=True):
-                add_slope_sums(*given, *buffers, slope.at(codes[index]), column)
+            self._add_by_level(batch)
+
+    def _add_by_level(self, batch: Batch) -> None:
+        codes, origin = self._by_table(self.slots.of_effects(batch.codes)), self.origin
+        sums, effects = list(map(EffectSums.at, self.tables, codes)), len(self.effects)
+        columns = [0] * effects + [column for _, column in self.design.slopes]
+        if batch.sparse:
+            rows = batch.nonzeros(self.slots.sparse, origin).rows
+            for each, column in zip(sums, columns, strict=True):
+                sparse_rows.add_by_level(rows, batch.weights, origin, each, column)
+            return
+        given = batch.view(), self.slots.sparse, origin
+        buffers = workspace.tile(len(origin)), workspace.by_row(len(origin))
+        for pair in (sums[first : min(first + 2, effects)] for first in range(0, effects, 2)):
+            add_by_level(*given, *buffers, (pair[0], pair[-1]), len(pair))
+        for each, column in zip(sums[effects:], columns[effects:], strict=True):
+            add_slope_sums(*given, *buffers, each, column)
 
     def merge(self, later: Self) -> None:
         self.merge_levels(later)

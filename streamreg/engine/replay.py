@@ -17,6 +17,7 @@ import pyarrow as pa
 from streamreg.engine.runner import Runner
 from streamreg.errors import OutputError
 from streamreg.sources import ArrowBatch, Partition, Position, Request, Source, Use
+from streamreg.sources.list_columns import Packed
 from streamreg.sources.memory import HeldBatches, MemorySource, packed
 from streamreg.sources.sizes import PARTITION_ROWS, batch_rows, bundles
 from streamreg.storage import ScratchFile
@@ -44,9 +45,12 @@ class _Run(Partition):
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         for each in self.kept:
-            data = each.load()
-            is_whole = data.schema.names == self.columns
-            yield ArrowBatch(data if is_whole else data.select(self.columns), each.start)
+            data, columns = each.load(), self.columns
+            if Packed.is_in(data):  # It stands for the columns that are not there.
+                *dense, matrix = data.schema.names
+                columns = [*filter(set(dense).__contains__, columns), matrix]
+            is_whole = data.schema.names == columns
+            yield ArrowBatch(data if is_whole else data.select(columns), each.start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HeldBatches(list(self.batches())).__reduce__()

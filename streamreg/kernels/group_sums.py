@@ -170,7 +170,7 @@ def accumulate_groups(
             count, is_first = min(ends[group] - start, _RUN), record[ORIGIN_WEIGHT] == 0
             _settle_origin(rows, start, count, frequency, record)
             has_low = _shift(rows, start, count, record, work)
-            _widen(record, columns, start_of(work.extent[0]), start_of(work.extent[1]), is_first)
+            widen(record, columns, start_of(work.extent[0]), start_of(work.extent[1]), is_first)
             _multiply(count, columns, has_low, work)
             dd.add_row(triangle(record, columns), dd.row(work.triangle, 0), place(columns, 0))
             start += count
@@ -242,7 +242,7 @@ def _extent(record: Pointer, columns: int) -> dd.Pair:
 
 
 @inline
-def _widen(record: Pointer, columns: int, least: Pointer, most: Pointer, is_first: bool) -> None:
+def widen(record: Pointer, columns: int, least: Pointer, most: Pointer, is_first: bool) -> None:
     lower, upper = _extent(record, columns)
     for j in range(1, columns):
         lower[j] = least[j] if is_first else min(lower[j], least[j])
@@ -313,7 +313,7 @@ def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) ->
         mine, theirs = record_of(records, places[group]), record_of(other, group)
         if theirs[ORIGIN_WEIGHT]:
             least, most = _extent(theirs, columns)
-            _widen(mine, columns, least, most, mine[ORIGIN_WEIGHT] == 0)
+            widen(mine, columns, least, most, mine[ORIGIN_WEIGHT] == 0)
         if theirs[ORIGIN_WEIGHT] > _MUCH_HEAVIER * mine[ORIGIN_WEIGHT]:
             move_record(mine, columns, advanced(theirs, ORIGIN), theirs[ORIGIN_WEIGHT])
         else:

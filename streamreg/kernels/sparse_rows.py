@@ -11,7 +11,8 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cell_sums import VALUE, Sparse, slot_of
 from streamreg.kernels.compile import Codes, Floats, Integers, inline, kernel
-from streamreg.kernels.intrinsics import extremes, load, prefetch
+from streamreg.kernels.effect_sums import ByLevel
+from streamreg.kernels.intrinsics import LANES, extremes, load, multiply_add, prefetch, splat, total
 from streamreg.kernels.tiles import GREATEST, LEAST, TILE_ROWS, BatchView, Tile, load_tile
 
 
@@ -90,14 +91,22 @@ def gather(
     out.starts[rows] = end
 
 
+@inline
+def weight_of(weights: Floats, r: int) -> dd.Pair:
+    """The square of its rounded root, as in a tile, so that all sums agree to the last digit."""
+    root = np.sqrt(weights[r]) if len(weights) else 1.0, 0.0
+    return dd.multiply(root, root)
+
+
 @kernel
 def add_products(rows: Compressed, weights: Floats, sums: Floats) -> None:
     """The lower triangle of sums += Σᵣ weights[r] · z·zᵀ, in double-double."""
     slots, high, low = rows.slots, rows.values[0], rows.values[1]
     for r in range(len(weights)):
         _prefetch_products(rows, min(r + 1, len(weights) - 1), sums)
+        weight = weight_of(weights, r)
         for a in range(rows.starts[r], rows.starts[r + 1] if weights[r] else 0):
-            left = dd.multiply((high[a], low[a]), (weights[r], 0.0))
+            left = dd.multiply((high[a], low[a]), weight)
             for b in range(rows.starts[r], a + 1):
                 i, j = max(slots[a], slots[b]), min(slots[a], slots[b])
                 dd.put(sums, i, j, dd.add(dd.get(sums, i, j), dd.multiply(left, (high[b], low[b]))))
@@ -146,3 +155,56 @@ def add_by_group(rows: Compressed, vector: Floats, groups: Codes, out: Floats) -
     for r in range(len(vector)):
         for a in range(rows.starts[r], rows.starts[r + 1]):
             out[np.int64(groups[r]), rows.slots[a]] += vector[r] * rows.values[0, a]
+
+
+@kernel
+def project_by_group(rows: Compressed, groups: Codes, directions: Floats, out: Floats) -> None:
+    """out[r] = directions[groups[r]] · z of row r, over as many slots as the directions have."""
+    for r in range(len(out)):
+        out[r] = 0.0
+        for a in range(rows.starts[r], rows.starts[r + 1]):
+            if rows.slots[a] < directions.shape[1]:
+                out[r] += directions[np.int64(groups[r]), rows.slots[a]] * rows.values[0, a]
+
+
+@kernel
+def add_by_level(
+    rows: Compressed, weights: Floats, origin: Floats, sums: ByLevel, column: int
+) -> None:
+    """As in `effect_sums`, with each row times a dense column about zero: 0 for the constant."""
+    (codes, table, counts), slots = sums, rows.slots
+    for r in range(len(codes)):
+        first, end, level = rows.starts[r], rows.starts[r + 1], codes[r]
+        factor = weight_of(weights, r)
+        counts[level] += end > first
+        for a in range(first, end if column else 0):
+            if slots[a] == column:
+                value = dd.add((rows.values[0, a], rows.values[1, a]), (origin[column], 0.0))
+                factor = dd.multiply(factor, value)
+        for a in range(first, end):
+            term = dd.multiply(factor, (rows.values[0, a], rows.values[1, a]))
+            dd.put(table, level, slots[a], dd.add(dd.get(table, level, slots[a]), term))
+
+
+@kernel
+def subtract_levels(shares: Compressed, effects: Floats, out: Floats) -> None:
+    """out −= shares · effects, but for the constant. The slots of `shares` are levels."""
+    for g in range(len(out)):
+        target = out[g, 1:]
+        for a in range(shares.starts[g], shares.starts[g + 1]):
+            share, source = shares.values[0, a], effects[shares.slots[a], 1:]
+            for s in range(len(source)):
+                target[s] -= share * source[s]
+
+
+@kernel
+def multiply_levels(left: Floats, right: Floats, pairs: Integers, out: Floats) -> None:
+    """out[p] = left[i] · right[j] for the pair i << 32 | j, but for the constant."""
+    for p in range(len(pairs)):
+        a, b = left[pairs[p] >> 32, 1:], right[pairs[p] & 0xFFFF_FFFF, 1:]
+        whole, sums = len(a) // LANES * LANES, splat(0.0, LANES)
+        for s in range(0, whole, LANES):
+            sums = multiply_add(load(a, s), load(b, s), sums)
+        out[p] = total(sums)
+        for s in range(whole, len(a)):
+            out[p] += a[s] * b[s]

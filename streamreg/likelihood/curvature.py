@@ -47,8 +47,6 @@ class _Remainder:
     before: Working
     point: LinearPredictor
 
-    takes_sparse = True
-
     def __call__(self, batch: Batch) -> None:
         before, design = self.before, self.before.design
         assert before.point

@@ -17,7 +17,7 @@ from streamreg.kernels.row_values import add_effects, project
 from streamreg.kernels.workspace import padded, workspace
 from streamreg.moments import Moments, Slots
 from streamreg.solve import Predictor
-from streamreg.solve.row_model import Operands, evaluate_rows
+from streamreg.solve.row_model import Operands
 from streamreg.solve.solution import for_rows
 from streamreg.solve.sparse_operands import SparseOperands
 from streamreg.storage import checked, require
@@ -69,7 +69,7 @@ class LinearPredictor:
         if self.direction.any():
             operands, direction = self._operands(batch), self._with_spare_slots
             if self.is_exact or isinstance(operands, SparseOperands):
-                values: Floats = evaluate_rows(operands, direction, exact=True)[0][0]
+                values: Floats = operands.evaluate(direction, exact=True)[0][0]
             else:
                 project(*operands, direction[0, 0], values := np.empty(len(batch)))
         else:

@@ -38,8 +38,6 @@ class Screen:
 
     marks: Sequence[LinearPredictor] = ()
 
-    takes_sparse = True
-
     def __call__(self, batch: Batch) -> Integers:
         """Returns those rows."""
         if not self.marks:

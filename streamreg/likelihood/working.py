@@ -62,7 +62,6 @@ class Working:
     label: str = "Fitting"
     is_rough: bool = False
 
-    takes_sparse = True
     linearizes = True
     keeps_singletons = True  # The screen has dealt with them.
 

@@ -93,7 +93,7 @@ def _bound(
     model = spec.model
     if response in (*model.offsets, *(factor for term in model.terms for factor in term.factors)):
         raise ModelError(f"The response {response} cannot be among the predictors too.")
-    rows = cheap_to_reread(source, spec.request, runner)
+    rows = cheap_to_reread(source, design_of(spec).sparse_request(), runner)
     if is_labelled:
         other, level = two_levels(response, spec, rows, runner)
         spec = spec.with_response(indicator(response, level))

@@ -16,7 +16,7 @@ from streamreg.moments.geometry import (
     transposed,
 )
 from streamreg.moments.grouped import GroupMoments, Sums
-from streamreg.moments.moments import Counts, Moments, Reweigh, takes_sparse, too_large
+from streamreg.moments.moments import Counts, Moments, Reweigh, too_large
 from streamreg.moments.products import Products, dense_slots
 from streamreg.moments.sliding import SlidingSums
 from streamreg.moments.slots import Slots

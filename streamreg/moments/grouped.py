@@ -102,7 +102,7 @@ class GroupMoments(Pass):
 
     @property
     def request(self) -> Request:
-        return replace(self.design.request, batches="long")
+        return replace(self.design.sparse_request(), batches="long")
 
     @property
     def nbytes(self) -> int:

@@ -64,14 +64,9 @@ class Counts:
 Reweigh = Callable[[Batch], None]
 """Calls `Batch.weigh` or `Batch.set_working`, or clears `keep`, before a batch is summed.
 
-It must pickle. It may have a `label` for the progress bar, and set `keeps_singletons` or
-`is_rough`.
+It must pickle, and read no `Batch.view`, which a sparse batch lacks. It may have a `label` for
+the progress bar, and set `keeps_singletons` or `is_rough`.
 """
-
-
-def takes_sparse(reweigh: Reweigh | None) -> bool:
-    """One that reads no `Batch.view` says so with an attribute of this name."""
-    return getattr(reweigh, "takes_sparse", reweigh is None)
 
 
 class Moments(Pass):
@@ -98,7 +93,7 @@ class Moments(Pass):
     @property
     def request(self) -> Request:
         design = self.design
-        request = design.sparse_request() if takes_sparse(self._reweigh) else design.request
+        request = design.sparse_request()
         if self._reweigh and not self.slots.levels:  # It has arrays of its own beside a batch.
             return replace(request, batches="half")
         return replace(request, takes_strides=design.is_plain)
@@ -251,10 +246,12 @@ class Moments(Pass):
 
 def too_large(batch: Batch, slots: Slots) -> DataError:
     """The error for a batch with an infinity, or with values whose squares could overflow."""
-    design, columns = slots.design, len(batch.multiplied)
+    design, columns, first = slots.design, len(batch.multiplied), 0
     if batch.sparse:
-        found = batch.nonzeros(slots.sparse, np.zeros(columns))
-        values = found.matrix(len(slots))[:, :columns].toarray().T
+        matrix = batch.nonzeros(slots.sparse, np.zeros(columns)).matrix(len(slots))
+        entry = np.argmin(np.append(np.abs(matrix.data) <= dense.LARGEST, False))
+        first = min(int(np.searchsorted(matrix.indptr, entry, "right")), len(batch)) - 1
+        values = matrix[first : first + 1, :columns].toarray().T
     else:
         values = np.empty((columns, len(batch.keep)))
         view, tile = batch.view(weighted=False), workspace.tile(columns)
@@ -271,7 +268,7 @@ def too_large(batch: Batch, slots: Slots) -> DataError:
     row = int(beyond.any(axis=0).argmax())
     # Of the columns that are too large, the one with the fewest factors is the cause.
     column = min(np.flatnonzero(beyond[:, row]).tolist(), key=lambda j: len(design.products[j]))
-    value, place = values[column, row], batch.start.describe(row)
+    value, place = values[column, row], batch.start.describe(first + row)
     if np.isfinite(value):
         return DataError(
             f"Column {design.name(column)!r} is {value:.3g} in {place}. Beyond "

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamreg.design import Batch, grown
 from streamreg.kernels.accumulate import LARGEST
+from streamreg.kernels.cell_sums import NO_CATEGORIES
 from streamreg.kernels.compile import Codes, Floats
 from streamreg.kernels.group_sums import (
     OBSERVATIONS,
@@ -28,6 +29,7 @@ from streamreg.kernels.group_sums import (
     sort_rows,
 )
 from streamreg.kernels.origins import scale_sums
+from streamreg.kernels.sparse_groups import accumulate_sparse_groups
 from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
 from streamreg.storage import checked, require
@@ -99,7 +101,14 @@ class Records:
         return matrices
 
     def add(self, batch: Batch, codes: Codes, frequency: bool) -> None:
-        self.add_view(batch.view(weighted=False), batch.weights, codes, frequency)
+        if not batch.sparse:
+            self.add_view(batch.view(weighted=False), batch.weights, codes, frequency)
+            return
+        rows, work = batch.nonzeros(NO_CATEGORIES, np.zeros(self.columns)).rows, (4, self.columns)
+        kept = np.flatnonzero(batch.keep)
+        order = kept[np.argsort(codes[kept], kind="stable")]
+        given = rows, batch.weights, order, np.bincount(codes[kept]).cumsum()
+        accumulate_sparse_groups(*given, frequency, self.table, np.zeros(work))
 
     def add_view(
         self, view: BatchView, weights: Floats, codes: Codes, frequency: bool = False

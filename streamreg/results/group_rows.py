@@ -20,6 +20,7 @@ class FittedByGroup:
         self.ids = self._levels.names
         parts = solver.parts(np.arange(self._levels.count, dtype=np.int32))
         self._directions = np.concatenate(list(map(solver.fitted_directions, parts)))
+        self._dense = self._directions[:, : len(solver.sums.pooled.origin)].copy()
 
     def __call__(self, block: RowBlock) -> Floats:
         batch, keep, slots = block.batch, block.keep.copy(), block.model.slots
@@ -31,8 +32,9 @@ class FittedByGroup:
         levels.encode(labels, keep, batch.start, groups)
         keep &= groups != UNSEEN
 
-        dense = block.dense(range(len(block.model.origin))).by_column
-        fitted: Floats = np.einsum("jr,rj->r", dense, self._directions[groups, : len(dense)])
+        fitted = block.rows.stored.project_by_group(self._dense, groups)
+        columns = np.unique(slots.sparse.entries[:, VALUE]).tolist()
+        dense = dict(zip(columns, block.dense(columns).by_column, strict=True)) if columns else {}
         self._require_known(block, keep & np.isnan(fitted), groups)
         for entry in slots.sparse.entries:
             if (grouping := entry[GROUPING]) not in slots.idle:

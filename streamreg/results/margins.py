@@ -18,14 +18,15 @@ from streamreg.design.derivatives import dense_derivatives, moves_smoothly
 from streamreg.engine import Pass, Runner
 from streamreg.errors import DataError, ModelError, unknown_name
 from streamreg.formula import Factor
-from streamreg.kernels import row_values as kernels
 from streamreg.kernels.batch_memory import view_of_matrix
-from streamreg.kernels.compile import Floats
+from streamreg.kernels.cell_sums import VALUE, Sparse
+from streamreg.kernels.compile import Floats, Integers
+from streamreg.kernels.workspace import padded, workspace
 from streamreg.results.delta_method import Contrasts, with_errors
 from streamreg.results.distributions import require_level
 from streamreg.results.estimates import Coefficient, Estimates
 from streamreg.solve import RowBlock, RowModel, Solution, Tally
-from streamreg.solve.row_model import evaluate_rows
+from streamreg.solve.row_model import Operands
 from streamreg.solve.solution import for_rows
 from streamreg.sources import ArrowBatch, Request, Source
 from streamreg.sources.arrays import from_numpy, take
@@ -169,23 +170,35 @@ class _Slope:
 
     def add(self, rows: _Rows, sums: Floats) -> None:
         block, model = rows.fitted, rows.fitted.model
-        slopes = dense_derivatives(model.design, self.factors, self.column, block.batch.data)
+        data = block.batch.data_with([self.column])
+        columns, slopes = dense_derivatives(model.design, self.factors, self.column, data)
         if (lacking := block.keep & ~np.isfinite(slopes).all(axis=0)).any():
             place = block.batch.start.describe(int(lacking.argmax()))
             raise DataError(f"The model has no finite derivative by {self.column} in {place}.")
-        view = view_of_matrix(slopes, block.keep)._replace(cells=block.batch.codes)
-        operands = block.rows.as_dense()[0]._replace(view=view, origin=np.zeros(len(slopes)))
+        operands, slots = _of_columns(block, columns, slopes)
         # Kernels take the constant for 1, and its derivative is 0.
-        moves, direction = model.slots.table[:, 0] != 0, -model.residual
-        direction[:, :, np.flatnonzero(~moves)] = 0.0
-        steps, factors = evaluate_rows(operands, direction, True)[0][0], np.ones(len(block))
-        bending, moving = np.zeros((2, 1, len(moves)))
+        direction = np.zeros((2, 1, padded(len(slots))))
+        direction[..., 1 : len(slots)] = -model.residual[..., slots[1:]]
+        steps, factors = operands.evaluate(direction, True)[0][0], np.ones(len(block))
+        gradient, moving = np.zeros((1, len(model.slots))), np.zeros((1, len(slots)))
         if rows.family:
             predicted = rows.predicted(rows.arrow)
             factors, bends = rows.family.derivatives(predicted.fitted)
-            predicted.cross((rows.counts * bends * steps)[None], bending)
-        kernels.cross(*operands, (rows.counts * factors)[None], moving)
-        sums[0] += np.append(rows.total(factors * steps), bending + moves * moving)
+            predicted.cross((rows.counts * bends * steps)[None], gradient)
+        operands.cross((rows.counts * factors)[None], moving)
+        gradient[0, slots[1:]] += moving[0, 1:]
+        sums[0] += np.append(rows.total(factors * steps), gradient)
+
+
+def _of_columns(block: RowBlock, columns: Integers, values: Floats) -> tuple[Operands, Integers]:
+    """Rows that have only some dense columns, and the slot in the model of each of their slots."""
+    (entries, firsts), dense = block.model.slots.sparse, len(block.model.origin)
+    entries = entries[np.isin(entries[:, VALUE], columns[1:])]
+    entries[:, VALUE] = np.searchsorted(columns, entries[:, VALUE])
+    view = view_of_matrix(values, block.keep)._replace(cells=block.batch.codes)
+    cells, count = Sparse(entries, firsts - dense + len(columns)), len(columns)
+    slots = np.r_[columns, dense : len(block.model.slots)]
+    return Operands(view, cells, np.zeros(count), workspace.tile(count)), slots
 
 
 @dataclass(frozen=True)
@@ -235,7 +248,8 @@ class _Averages(Pass):
 
     @property
     def request(self) -> Request:
-        return self._fitted.design.request
+        uses, column = self._fitted.design.request.columns, self._change.column
+        return self._fitted.sparse_request({column: uses[column]} if column in uses else {})
 
     def fresh(self) -> _Averages:
         models = self._fitted.fork(), self._predictor.fork()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -122,5 +123,13 @@ class Extrapolation:
         self._least, self._greatest = ((extent - moments.origin[self._columns]) + slack)[:, :, None]
 
     def __call__(self, block: RowBlock) -> Mask:
-        values = block.dense(self._columns).by_column
-        return np.any((values < self._least) | (values > self._greatest), axis=0)  # type: ignore[no-any-return]
+        if block.nonzeros is None:
+            return np.asarray(self._is_outside(block.dense(self._columns).by_column).any(axis=0))
+        # Each entry takes the place of a zero, which may itself be outside.
+        entries, of_zeros = block.nonzeros[:, self._columns].tocoo(), self._is_outside(0.0)[:, 0]
+        changes = 1.0 * self._is_outside(entries.data[:, None], entries.col)[:, 0]
+        changes -= of_zeros[entries.col]
+        return np.bincount(entries.row, changes, len(block)) + of_zeros.sum() > 0  # type: ignore[no-any-return]
+
+    def _is_outside(self, values: Floats | float, columns: Any = slice(None)) -> Mask:
+        return (values < self._least[columns]) | (values > self._greatest[columns])  # type: ignore[no-any-return]

@@ -7,15 +7,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.design import UNSEEN, Batch, Levels, design_of
+from streamreg.effects.level_basis import BySlot
 from streamreg.errors import DataError
 from streamreg.formula import Factor
 from streamreg.kernels import row_values as kernels
-from streamreg.kernels.accumulate import FEW_ROWS
 from streamreg.kernels.batch_memory import reweighted, view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES, Sparse
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
@@ -23,25 +23,18 @@ from streamreg.kernels.row_values import Picks, QuadraticForm
 from streamreg.kernels.series import sum_of_squares
 from streamreg.kernels.tiles import BatchView, Tile
 from streamreg.kernels.workspace import workspace
-from streamreg.moments import (
-    ARITHMETIC_NOISE,
-    Moments,
-    Products,
-    Slots,
-    dense_slots,
-    takes_sparse,
-    too_large,
-)
+from streamreg.moments import ARITHMETIC_NOISE, Moments, Products, Slots, dense_slots, too_large
 from streamreg.solve.refusals import require_leverage
 from streamreg.solve.solution import Predictor, Problem, Solution, for_rows
-from streamreg.solve.sparse_operands import SparseOperands
+from streamreg.solve.sparse_effects import ByLevel, LessEffects
+from streamreg.solve.sparse_operands import NO_DIRECTIONS, NO_ROWS, SparseOperands, most_rows
 from streamreg.sources import ArrowBatch, Request, Use
+from streamreg.sources.list_columns import Packed
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
 _CANCELLATION = 1e3
-_NO_ROWS, _NO_DIRECTIONS = np.empty(0, np.int64), np.empty((2, 0, 1))
 NO_FORM = QuadraticForm(np.empty((0, 0)), np.empty((0, 0)))
-_DENSE_VALUES = 1 << 21
+_SQUARES_APART = 1e5  # along an axis, up to which rows and their effects may be multiplied apart
 _LARGEST_TERM = 1e3  # of a quadratic form that is multiplied out, which squares what cancels
 
 
@@ -53,17 +46,42 @@ class Operands(NamedTuple):
     origin: Floats
     tile: Tile
 
+    def evaluate(
+        self,
+        directions: Floats = NO_DIRECTIONS,
+        exact: bool = False,
+        form: QuadraticForm | None = None,
+        columns: Sequence[int] = (),
+        rows: Integers = NO_ROWS,
+    ) -> tuple[Floats, Floats, Picks]:
+        """Directions need low parts only if it is `exact`."""
+        count = len(self.view.keep)
+        projected, squares = np.empty((directions.shape[1], count)), np.empty(count if form else 0)
+        picked = np.empty((len(columns), count)), np.empty((len(self.origin), len(rows)))
+        picks = Picks(np.array(columns, np.int64), rows, *picked)
+        kernels.evaluate_rows(*self, directions, exact, projected, form or NO_FORM, squares, picks)
+        return projected, squares, picks
+
+    def cross(self, vectors: Floats, out: Floats) -> None:
+        kernels.cross(*self, vectors, out)
+
+    def cross_by_group(self, vector: Floats, groups: Codes, out: Floats) -> None:
+        kernels.cross_by_group(*self, vector, groups, out)
+
+    def project_by_group(self, directions: Floats, groups: Codes) -> Floats:
+        """Each row's dense columns times the direction of its group."""
+        dense = self.evaluate(columns=range(len(self.origin)))[2].by_column
+        return np.einsum("jr,rj->r", dense, directions[groups])  # type: ignore[no-any-return]
+
+    def add_products(self, weights: Floats, products: Products) -> None:
+        products.add(reweighted(self.view, weights), self.sparse)
+
 
 class ReadRows(NamedTuple):
     batch: Batch
     stored: Operands | SparseOperands
     regressed: Operands | SparseOperands
-    """The same less the fixed effects. Every slot is then dense, and slot 0 is to be ignored."""
-
-    def as_dense(self) -> tuple[Operands, Operands]:
-        """Both, for a pass that has not asked for sparse batches."""
-        assert isinstance(self.stored, Operands) and isinstance(self.regressed, Operands)
-        return self.stored, self.regressed
+    """The same less the fixed effects. Slot 0 is then to be ignored."""
 
 
 def quadratic_form(factor: Floats, moments: Moments) -> QuadraticForm:
@@ -93,7 +111,7 @@ class RowModel:
         """
         problem, moments = predictor.problem, predictor.problem.moments
         self.design, self.absorbed = problem.design, problem.absorbed
-        self._lenient = lenient
+        self._lenient, self._by_level = lenient, self.absorbed and ByLevel(self.absorbed)
         self.slots, self.origin = self._view_of(moments.slots), moments.origin
         self._reweigh = problem.screen if predicting else problem.reweigh
         if predicting:
@@ -126,6 +144,10 @@ class RowModel:
         model.in_double_double = model.magnitude > _CANCELLATION * math.sqrt(solution.sse)
         if fitted and not (model.in_double_double or model.absorbed):
             model.eager_directions = np.concatenate([model.residual, model.response], axis=1)
+        if model._by_level:
+            squares = solution.problem.moments.matrix[0].diagonal()[: len(model.slots)]
+            along = np.square(solution.row_axes[:, : len(squares)]) @ squares
+            model._by_level.cancels = along.max(initial=0) > _SQUARES_APART
         if leverage:
             require_leverage(solution.problem.model)
             model.hat = quadratic_form(solution.row_axes, solution.problem.moments)
@@ -140,8 +162,7 @@ class RowModel:
 
     def sparse_request(self, further: Mapping[str, Use]) -> Request:
         """For a pass that reads only blocks, and the `further` columns of their data."""
-        request = self.design.sparse_request(further)
-        return request if takes_sparse(self._reweigh) else replace(request, sparse=frozenset())
+        return self.design.sparse_request(further)
 
     def fork(self) -> RowModel:
         result = copy.copy(self)
@@ -161,20 +182,26 @@ class RowModel:
     def slices(self, arrow: ArrowBatch) -> Iterable[ArrowBatch]:
         """The batch in parts to `read`, so that a block's memory does not follow the categories.
 
-        Fixed effects and scores both make every slot of a row dense.
+        Scores make every slot of a row dense, and so do fixed effects unless the batch is sparse.
         """
-        rows = max(_DENSE_VALUES // len(self.slots), FEW_ROWS)
-        is_expanded = len(self.slots) > len(self.origin) and (self.absorbed or len(self.axes))
-        return arrow.slices(rows) if is_expanded and arrow.data.num_rows > rows else [arrow]
+        rows = most_rows(len(self.slots))
+        if arrow.data.num_rows <= rows or not (self.absorbed or len(self.axes)):
+            return [arrow]
+        has_cells = len(self.slots) > len(self.origin)
+        is_expanded = len(self.axes) if Packed.is_in(arrow.data) else has_cells
+        return arrow.slices(rows) if is_expanded else [arrow]
 
     def read(
         self,
         arrow: ArrowBatch,
         columns: Sequence[int] = (),
-        rows: Integers = _NO_ROWS,
+        rows: Integers = NO_ROWS,
         among: Mask | None = None,
     ) -> RowBlock:
-        """`columns` and `rows` are what the block has `picked`, at less cost than by `dense`."""
+        """`columns` and `rows` are what the block has `picked`, at less cost than by `dense`.
+
+        That is for a dense batch without fixed effects.
+        """
         batch = self.design.read(arrow)
         if among is not None:
             batch.keep &= among
@@ -183,34 +210,50 @@ class RowModel:
         return self.apply(batch, columns, rows)
 
     def apply(
-        self, batch: Batch, columns: Sequence[int] = (), rows: Integers = _NO_ROWS
+        self, batch: Batch, columns: Sequence[int] = (), rows: Integers = NO_ROWS
     ) -> RowBlock:
         """To a batch of the same design, whose weights are left as they are."""
         self.slots.encode(batch)
         if self._lenient and len(batch.codes):
             batch.keep &= (batch.codes != UNSEEN).all(axis=0)
             batch.codes[:, ~batch.keep] = 0
+        if self.absorbed:
+            self.absorbed.drop_singletons(batch.keep, self.slots.of_effects(batch.codes))
+        stored: Operands | SparseOperands
         if batch.sparse:
-            sparse = SparseOperands(batch, self.slots.sparse, self.origin, len(self.slots))
-            return RowBlock(self, ReadRows(batch, sparse, sparse), columns, rows)
-        tile = workspace.tile(len(self.origin))
-        stored = Operands(batch.view(weighted=False), self.slots.sparse, self.origin, tile)
-        if self.absorbed is None:
-            return RowBlock(self, ReadRows(batch, stored, stored), columns, rows)
+            stored = SparseOperands(batch, self.slots.sparse, self.origin, len(self.slots))
+        else:
+            tile = workspace.tile(len(self.origin))
+            stored = Operands(batch.view(weighted=False), self.slots.sparse, self.origin, tile)
+        regressed = self._less_effects(batch, stored) if self.absorbed else stored
+        return RowBlock(self, ReadRows(batch, stored, regressed), columns, rows)
+
+    def _less_effects(
+        self, batch: Batch, stored: Operands | SparseOperands
+    ) -> Operands | SparseOperands:
+        assert self.absorbed and self._by_level
         levels, size = self.slots.of_effects(batch.codes), len(self.slots)
-        self.absorbed.drop_singletons(batch.keep, levels)
+        if isinstance(stored, SparseOperands):
+            slots = [slope.slot for slope in self.absorbed.slopes]
+            variables = dict(zip(slots, stored.evaluate(columns=slots)[2].by_column, strict=True))
+            self._keep_determined(batch, variables, stored.matrix.data)
+            return LessEffects(stored, self._by_level, levels, variables)
         values = (np.zeros if size > len(self.origin) else np.empty)((size, len(batch)))
         kernels.expand(*stored, values)
-        if self.design.predicting and not np.isfinite(values).all():
-            raise too_large(batch, self.slots)
-        if self._lenient:
-            batch.keep &= self.absorbed.determines(levels, values)
-        elif self.design.predicting:
-            self.absorbed.require_identified(batch, self.slots, values)
+        self._keep_determined(batch, values, values)
         self.absorbed.subtract(values, levels)
         view = view_of_matrix(values, batch.keep)
-        regressed = Operands(view, NO_CATEGORIES, np.zeros(size), workspace.tile(size))
-        return RowBlock(self, ReadRows(batch, stored, regressed), columns, rows)
+        return Operands(view, NO_CATEGORIES, np.zeros(size), workspace.tile(size))
+
+    def _keep_determined(self, batch: Batch, values: BySlot, numbers: Floats) -> None:
+        """Of new rows, those whose effects the fit gives. `numbers` are all that the rows hold."""
+        assert self.absorbed
+        if self.design.predicting and not np.isfinite(numbers).all():
+            raise too_large(batch, self.slots)
+        if self._lenient:
+            batch.keep &= self.absorbed.determines(self.slots.of_effects(batch.codes), values)
+        elif self.design.predicting:
+            self.absorbed.require_identified(batch, self.slots, values)
 
 
 def _predictors(problem: Problem, idle: frozenset[int]) -> frozenset[Factor]:
@@ -243,13 +286,13 @@ class RowBlock:
         model: RowModel,
         rows: ReadRows,
         columns: Sequence[int] = (),
-        drawn: Integers = _NO_ROWS,
+        drawn: Integers = NO_ROWS,
     ) -> None:
         """Any model of the same problem may have read the rows."""
         self.model, self.rows, self.batch = model, rows, rows.batch
         self._operands = self.rows.regressed
         wanted = model.eager_directions, model.in_double_double, model.hat, columns, drawn
-        self.projected, self._squares, self.picked = evaluate_rows(self._operands, *wanted)
+        self.projected, self._squares, self.picked = self._operands.evaluate(*wanted)
         """`projected` has the values of the model's `eager_directions`."""
         self.residual: Floats = self.projected[0]
         self.keep: Mask = self.batch.keep
@@ -264,7 +307,7 @@ class RowBlock:
     def response(self) -> Floats:
         if len(self.projected) > 1:
             return self.projected[1]  # type: ignore[no-any-return]
-        return evaluate_rows(self.rows.stored, self.model.response)[0][0]  # type: ignore[no-any-return]
+        return self.rows.stored.evaluate(self.model.response)[0][0]  # type: ignore[no-any-return]
 
     @cached_property
     def fitted(self) -> Floats:
@@ -314,10 +357,7 @@ class RowBlock:
 
     def add_products(self, weights: Floats, products: Products) -> None:
         """products += Σ weights[row] · the row's slots times themselves"""
-        if isinstance(self._operands, SparseOperands):
-            products.add_sparse(self.batch, weights, self.model.slots.sparse)
-        else:
-            products.add(reweighted(self._operands.view, weights), self._operands.sparse)
+        self._operands.add_products(weights, products)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -338,29 +378,29 @@ class RowBlock:
         return values if self.complete else np.compress(self.keep, values, axis=-1)
 
     def quadratic(self, form: QuadraticForm) -> Floats:
-        return evaluate_rows(self._operands, form=form)[1]
+        return self._operands.evaluate(form=form)[1]
 
     def project(self, directions: Floats) -> Floats:
         """By float64 direction and row, its value."""
-        return evaluate_rows(self._operands, np.stack([directions, np.zeros_like(directions)]))[0]
+        return self._operands.evaluate(np.require(directions, np.float64, ["C", "W"])[None])[0]
 
-    def dense(self, columns: Sequence[int], rows: Integers = _NO_ROWS) -> Picks:
+    def dense(self, columns: Sequence[int], rows: Integers = NO_ROWS) -> Picks:
         """Values less their origins, and 0 in rows that are left out."""
-        return evaluate_rows(self.rows.stored, columns=columns, rows=rows)[2]
+        return self.rows.stored.evaluate(columns=columns, rows=rows)[2]
+
+    @property
+    def nonzeros(self) -> Any:
+        """If the batch is sparse: by row and slot, the values less their origins. Else None."""
+        stored = self.rows.stored
+        return stored.matrix if isinstance(stored, SparseOperands) else None
 
     def cross(self, vectors: Floats, out: Floats) -> None:
         """out[k] += Σ vectors[k, row] · slots of the row, over the rows that are used."""
-        if isinstance(self._operands, SparseOperands):
-            self._operands.cross(vectors, out)
-        else:
-            kernels.cross(*self._operands, vectors, out)
+        self._operands.cross(vectors, out)
 
     def cross_by_group(self, vector: Floats, groups: Codes, out: Floats) -> None:
         """out[groups[row]] += vector[row] · slots of the row, over the rows that are used."""
-        if isinstance(self._operands, SparseOperands):
-            self._operands.cross_by_group(vector, groups, out)
-        else:
-            kernels.cross_by_group(*self._operands, vector, groups, out)
+        self._operands.cross_by_group(vector, groups, out)
 
     @property
     def _frequency(self) -> bool:
@@ -369,24 +409,6 @@ class RowBlock:
     @property
     def weights(self) -> Floats | None:
         return self.batch.weights if len(self.batch.weights) else None
-
-
-def evaluate_rows(
-    operands: Operands | SparseOperands,
-    directions: Floats = _NO_DIRECTIONS,
-    exact: bool = False,
-    form: QuadraticForm | None = None,
-    columns: Sequence[int] = (),
-    rows: Integers = _NO_ROWS,
-) -> tuple[Floats, Floats, Picks]:
-    if isinstance(operands, SparseOperands):
-        return operands.evaluate(directions, exact, form, columns, rows)
-    count = len(operands.view.keep)
-    projected, squares = np.empty((directions.shape[1], count)), np.empty(count if form else 0)
-    picked = np.empty((len(columns), count)), np.empty((len(operands.origin), len(rows)))
-    picks = Picks(np.array(columns, np.int64), rows, *picked)
-    kernels.evaluate_rows(*operands, directions, exact, projected, form or NO_FORM, squares, picks)
-    return projected, squares, picks
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,10 @@ class Request:
     lengths: Mapping[str, int] = field(default_factory=dict)
     """Of the columns that hold vectors, which makes batches shorter."""
     sparse: frozenset[str] = frozenset()
-    """The columns that may be left out of a batch, if it ends with a `Packed` matrix of them."""
+    """The columns that may be left out of a batch, if it ends with a `Packed` matrix of them.
+
+    Of a vector, it also has the elements that the pass will not make dense.
+    """
 
     @property
     def elements(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,3 +143,19 @@ class Packed(NamedTuple):
     def names(self) -> list[str]:
         places = range(self.width)
         return [element_name(self.vector, j) if self.vector else f"x{j}" for j in places]
+
+    def spread(self, data: pa.RecordBatch, names: Iterable[str]) -> pa.RecordBatch:
+        """The batch, with a dense column for each of these names that only the matrix has."""
+        if not (lacking := set(names).difference(data.schema.names)):
+            return data
+        if not (wanted := {j: name for j, name in enumerate(self.names) if name in lacking}):
+            return data
+        rows, places = len(self.starts) - 1, np.full(self.width, -1)
+        places[list(wanted)] = np.arange(len(wanted))
+        entries = np.flatnonzero(places[self.indices] >= 0)
+        sources = np.full((len(wanted), rows), len(self.values))  # where the zero is
+        own_rows = np.searchsorted(self.starts, entries, "right") - 1
+        sources[places[self.indices[entries]], own_rows] = entries
+        values = pa.concat_arrays([self.values, from_numpy(np.zeros(1)).cast(self.values.type)])
+        arrays = [*data.columns, *(values.take(from_numpy(each)) for each in sources)]
+        return pa.RecordBatch.from_arrays(arrays, names=[*data.schema.names, *wanted.values()])

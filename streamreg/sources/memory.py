@@ -105,11 +105,15 @@ class MemorySource(Source):
     def partitions(self, request: Request) -> Iterator[Partition]:
         cut, columns = self.reader(request), list(request.columns)
         strided = self.strided(columns) if request.takes_strides else None
-        step = batch_rows(len(columns) + request.elements, request.batches)
-        most = partition_rows(len(columns) + request.elements)
+        width = self.width(request)
+        step, most = batch_rows(width, request.batches), partition_rows(width)
         for start in range(0, self.size, most):
             starts = range(start, min(start + most, self.size), step)
             yield _Slice(starts, cut, in_place=_Slice(starts, *strided) if strided else None)
+
+    def width(self, request: Request) -> int:
+        """How many numbers a row of a batch takes."""
+        return len(request.columns) + request.elements
 
     def reader(self, request: Request) -> Cutter:
         selection = select(request.columns, self.names, self.stored_schema)

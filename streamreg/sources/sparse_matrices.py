@@ -14,8 +14,10 @@ import pyarrow as pa
 from streamreg.errors import DataError
 from streamreg.sources.arrays import field_of, from_numpy, record_batch
 from streamreg.sources.base import Request
-from streamreg.sources.list_columns import Packed
+from streamreg.sources.list_columns import Packed, element_name
 from streamreg.sources.memory import ColumnsSource, Cutter, MemorySource
+
+_NUMBERS_AN_ENTRY = 4  # with its index, as it is stored and as it is gathered
 
 
 def is_sparse(data: object) -> bool:
@@ -72,9 +74,22 @@ class SparseSource(MemorySource):
         )
         return pa.schema([*((name, kind) for name in self._places), *others])
 
+    def _held(self, request: Request) -> frozenset[str]:
+        names = [self.vector] if self.vector else self._places
+        return request.sparse.intersection(names, request.columns)
+
+    def width(self, request: Request) -> int:
+        """Long batches spread what each costs for every column, level or pair of columns."""
+        if not (held := self._held(request)):
+            return super().width(request)
+        matrix = self.column.matrix
+        if self.vector:
+            held = request.sparse & {element_name(self.vector, j) for j in range(matrix.shape[1])}
+        entries = _NUMBERS_AN_ENTRY * int(matrix.nnz) // max(self.size, 1)
+        return max(super().width(request) - len(held), 1) + entries
+
     def reader(self, request: Request) -> Cutter:
-        held = request.sparse.intersection([self.vector] if self.vector else self._places)
-        if not held:
+        if not (held := self._held(request)):
             return super().reader(request)
         dense = {name: use for name, use in request.columns.items() if name not in held}
         cut_dense = super().reader(replace(request, columns=dense))
