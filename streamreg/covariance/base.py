@@ -59,7 +59,8 @@ class Covariance(ABC):
     def empty_sums(self, row_model: RowModel) -> list[Any]:
         """What the pass gathers. Each has `merge`, and may have more of what a `Pass` has.
 
-        With `snapshot` and `restore` it can resume. `nbytes` and `is_bulky` bound its memory.
+        With `snapshot` and `restore` it can resume. `nbytes` bounds its memory, and one that grows
+        with the rows is a `Bulk`.
         """
 
     @abstractmethod

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
+from itertools import groupby
+from operator import iadd, itemgetter
 from typing import Any
 
 import numpy as np
 
 from streamreg.covariance.base import Covariance, Sandwich
-from streamreg.covariance.periods import bartlett, describe_lags, periods_of, require_lags
+from streamreg.covariance.periods import Periods, bartlett, describe_lags, periods_of, require_lags
 from streamreg.design import Levels, RowRules
+from streamreg.engine import Bulk, Held, rows_by_key
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
 from streamreg.kernels.batch_memory import view_of_matrix
 from streamreg.kernels.cell_sums import NO_CATEGORIES
-from streamreg.kernels.compile import Floats
+from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.series import moving_sums
 from streamreg.moments import Products, SlidingSums, dense_slots
 from streamreg.solve import RowBlock, RowModel, Solution
@@ -69,7 +73,7 @@ class NeweyWest(Covariance):
     def empty_sums(self, row_model: RowModel) -> list[Any]:
         if self.time is None:
             return [SlidingSums(_squared_window_sums, self.lags, len(row_model.axes))]
-        return [_TimedScores(self.time, self.unit, row_model)]
+        return [_TimedScores(self.time, self.unit, self.lags, row_model)]
 
     def add(self, sums: Sequence[Any], block: RowBlock) -> None:
         sums[0].update(block if self.time else block.scores())
@@ -81,8 +85,8 @@ class NeweyWest(Covariance):
             meat, lags = sums[0].padded_total() / (self.lags + 1), describe_lags(self.lags)
             factor = nobs / df if self.small_sample else 1.0
         else:
-            periods = periods_of(sums[0].times.values[0], self.time)
-            meat, count = sums[0].meat(periods.numbers, self.lags), len(periods.numbers)
+            meat, periods = sums[0].result()
+            count = len(periods.numbers)
             lags = describe_lags(self.lags, self.time, periods)
             factor = 1.0 if self.small_sample is False else count / (count - 1) * (nobs - 1) / df
             df = count - 1
@@ -102,17 +106,19 @@ def _squared_window_sums(scores: Floats, lags: int) -> Floats:
     return products.symmetric()[0, 1:columns, 1:columns]
 
 
-class _TimedScores:
+class _TimedScores(Bulk):
     """Every row's scores, with the fingerprints of its time and unit, in buckets of whole units."""
 
-    is_bulky = True
-
-    def __init__(self, time: str, unit: str | None, row_model: RowModel) -> None:
+    def __init__(self, time: str, unit: str | None, lags: int, row_model: RowModel) -> None:
         self.times, self._units = Levels([time]), Levels([unit]) if unit else None
-        record = np.dtype(
-            [("unit", "i8"), ("time", "i8"), ("scores", "f8", (len(row_model.axes),))]
-        )
+        self._unit, self._lags, self._size = unit, lags, len(row_model.axes)
+        record = np.dtype([("unit", "i8"), ("time", "i8"), ("scores", "f8", (self._size,))])
         self.rows = Buckets(record, "unit", row_model.rows)
+        self._settled: tuple[Floats, Periods] | DataError | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(records.nbytes for records in self.rows.held)
 
     def update(self, block: RowBlock) -> None:
         records = np.zeros(np.count_nonzero(block.keep), self.rows.dtype)
@@ -126,24 +132,90 @@ class _TimedScores:
         self.times.merge(later.times)
         self.rows.merge(later.rows)
 
-    def meat(self, numbers: Any, lags: int) -> Floats:
-        """`numbers` has the period of each of `times`."""
-        known = self.times.fingerprints(np.arange(self.times.count, dtype=np.int32))
-        by_fingerprint, meat = np.argsort(known), np.zeros(self.rows.dtype["scores"].shape * 2)
+    def take(self) -> list[Any]:
+        return [self.rows.taken()]
+
+    def settle(self, held: Held) -> None:
+        """An error waits, since the pass may have a better one: that rows lack a time."""
+        if not self.times.count:
+            return
+        try:
+            lagged = self._lagged()
+            with closing(held.grouped(lagged.split, lagged.buckets)) as buckets:
+                meat = buckets.fold(lagged.meat_of_buckets, iadd, 8 * self._size**2)
+            self._settled = meat, lagged.periods
+        except DataError as error:
+            self._settled = error
+
+    def result(self) -> tuple[Floats, Periods]:
+        if isinstance(self._settled, DataError):
+            raise self._settled
+        if self._settled:
+            return self._settled
+        lagged, meat = self._lagged(), np.zeros((self._size, self._size))
         for records in self.rows.drained():
-            codes = by_fingerprint[np.searchsorted(known[by_fingerprint], records["time"])]
-            order = np.lexsort((numbers[codes], records["unit"]))
-            codes, units = codes[order], records["unit"][order]
-            if (twice := (codes[1:] == codes[:-1]) & (units[1:] == units[:-1])).any():
-                raise self._repeated(int(codes[twice.argmax()]))
-            meat += bartlett(records["scores"][order], numbers[codes], lags, units)
+            meat += lagged.meat(records)
+        return meat, lagged.periods
+
+    def _lagged(self) -> _Lagged:
+        return _Lagged(self.times, self._unit, self._lags, self._size, self.rows.count)
+
+
+class _Lagged:
+    """From the records of `_TimedScores` to their meat, here or on a cluster's workers."""
+
+    def __init__(self, times: Levels, unit: str | None, lags: int, size: int, buckets: int) -> None:
+        self._times, self._time, self._unit = times.values[0], times.names[0], unit
+        self.periods, self._lags, self._size = periods_of(self._times, self._time), lags, size
+        known = times.fingerprints(np.arange(times.count, dtype=np.int32))
+        self._known, self._codes = np.sort(known), np.argsort(known)
+        self.buckets = buckets
+
+    def _codes_of(self, records: Any) -> Integers:
+        places: Integers = np.searchsorted(self._known, records["time"])
+        return self._codes.take(places, mode="clip")
+
+    def meat(self, records: Any) -> Floats:
+        codes, numbers = self._codes_of(records), self.periods.numbers
+        order = np.lexsort((numbers[codes], records["unit"]))
+        codes, units = codes[order], records["unit"][order]
+        if (twice := (codes[1:] == codes[:-1]) & (units[1:] == units[:-1])).any():
+            raise self._repeated(int(codes[twice.argmax()]))
+        return bartlett(records["scores"][order], numbers[codes], self._lags, units)
+
+    def split(self, runs: Iterable[Any]) -> Iterator[tuple[int, tuple[Any, bool]]]:
+        """By bucket, records and whether they are only lent to it.
+
+        One series is cut into spans of time, each of which borrows the last rows of the one before.
+        """
+        if self._unit:
+            for records in runs:
+                for key, rows in rows_by_key(records["unit"] % self.buckets):
+                    yield key, (records[rows], False)
+            return
+        by_code = np.argsort(np.argsort(self.periods.numbers))
+        span = max(-(-len(by_code) // self.buckets), self._lags)
+        for records in runs:
+            ranks = by_code[self._codes_of(records)]
+            for key, rows in rows_by_key(ranks // span):
+                yield key, (records[rows], False)
+                if (end := (key + 1) * span) < len(by_code):
+                    yield key + 1, (records[rows[ranks[rows] >= end - self._lags]], True)
+
+    def meat_of_buckets(self, pairs: Iterable[tuple[int, tuple[Any, bool]]]) -> Floats:
+        meat = np.zeros((self._size, self._size))
+        for _, bucket in groupby(pairs, itemgetter(0)):
+            parts = [part for _, part in bucket]
+            meat += self.meat(np.concatenate([records for records, _ in parts]))
+            if lent := [records for records, is_lent in parts if is_lent]:
+                meat -= self.meat(np.concatenate(lent))
         return meat
 
     def _repeated(self, code: int) -> DataError:
-        time = f"{self.times.names[0]} = {self.times.values[0][code]}"
-        if self._units is None:
+        time = f"{self._time} = {self._times[code]}"
+        if self._unit is None:
             return DataError(f"Several rows have {time}. For a panel, give NeweyWest unit= too.")
         return DataError(
-            f"Several rows of one {self._units.names[0]} have {time}, and Newey-West errors need "
+            f"Several rows of one {self._unit} have {time}, and Newey-West errors need "
             "at most one row for each unit and time."
         )

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from streamreg.design import Batch, Design
+from streamreg.design import Batch, Design, Levels
 from streamreg.effects.absorbed import Absorbed, absorb
 from streamreg.effects.codes import CodeStore, RowCodes, distinct, renumbered
 from streamreg.effects.several import absorb_several
 from streamreg.effects.sloped import absorb_sloped
 from streamreg.effects.sums import EffectMoments, empty_moments
-from streamreg.engine import Bulk, Runner
+from streamreg.engine import Bulk, Held, Pass, Runner
+from streamreg.errors import DataError
 from streamreg.formula import Model
 from streamreg.kernels.effect_sweeps import compress
 from streamreg.moments import Moments, Reweigh, Slots
-from streamreg.sources import ArrowBatch, Source
+from streamreg.sources import ArrowBatch, Request, Source
 
 _Summing = TypeVar("_Summing", bound=EffectMoments)
 
@@ -55,7 +56,7 @@ def _summed(
     with closing(CodeStore(len(template.design.effects), runner.local_threads)) as codes:
         if codes.effects > 1:
             assert isinstance(template, EffectMoments)
-            moments: Moments = with_codes(template, source, runner, codes)
+            moments: Moments = with_codes(template, source, runner, codes, in_tree=True)
         else:
             moments = runner.fold(template, source)
         moments.require_rows()
@@ -72,14 +73,19 @@ def absorb_with(moments: Moments, codes: CodeStore, models: Sequence[Model]) -> 
     return (absorb_sloped if moments.slopes else absorb_several)(moments, codes, models)
 
 
-def with_codes(template: _Summing, source: Source, runner: Runner, codes: CodeStore) -> _Summing:
-    """One pass, which also fills `codes`."""
-    moments, work = template.fresh(), _Pieces(template, runner.engine(source).is_remote)
-    with closing(runner.stream(work, source, template.request, template.label)) as items:
-        for piece in items:
-            runs = next(items)  # Each piece is followed by its rows.
-            rows = runs.value if isinstance(runs, Bulk) else runs
-            codes.append(rows, partial(renumbered, moments.merge_levels(piece)))
+def with_codes(
+    template: _Summing, source: Source, runner: Runner, codes: CodeStore, in_tree: bool = False
+) -> _Summing:
+    """One pass, which also fills `codes`. `in_tree` lets a cluster's workers merge the moments."""
+    if runner.engine(source).is_remote:
+        total = runner.fold(_OnCluster(template, in_tree), source)
+        if total.held:
+            codes.append(total.held)
+        return total.moments
+    moments, work = template.fresh(), _Pieces(template)
+    with closing(runner.stream(work, source, template.request, template.label)) as pieces:
+        for piece, runs in pieces:
+            codes.append(runs, partial(renumbered, moments.merge_levels(piece)))
     return moments
 
 
@@ -88,9 +94,7 @@ class _Pieces:
     """The work on a partition: in turn, moments and the rows' levels as those number them."""
 
     template: EffectMoments
-    is_remote: bool
     nbytes: int = 0
-    leaves_bulk = True
 
     def __call__(self, batches: Iterator[ArrowBatch]) -> Iterator[Any]:
         moments, runs, rows = self.template.fresh(), [], 0
@@ -99,24 +103,94 @@ class _Pieces:
             runs.append(kept_codes(batch, moments))
             self.nbytes = max(self.nbytes, moments.nbytes + sum(run.nbytes for run in runs))
             if (rows := rows + len(batch)) >= _PIECE_ROWS:
-                yield from (moments, self._packed(moments, runs))
+                yield moments, _packed(moments, runs, moments.counts.rows // _FEWER)
                 moments, runs, rows = self.template.fresh(), [], 0
         if runs:
-            yield from (moments, self._packed(moments, runs))
+            yield moments, _packed(moments, runs, moments.counts.rows // _FEWER)
 
-    def _packed(self, moments: EffectMoments, runs: list[RowCodes]) -> list[RowCodes] | Bulk:
-        """Finding the distinct rows is worth it if they are sure to be few, or have far to go."""
-        rows, sizes = moments.counts.rows, [effect.levels for effect in moments.effects]
-        if not rows:
-            return []
-        most = 2**62 if self.is_remote else rows // _FEWER
-        if math.prod(sizes) <= most and not (
-            moments.slopes or any(len(run.weights) for run in runs)
-        ):
-            few = distinct(runs, sizes)
-            if len(few.weights) <= rows // _FEWER:
-                return [few]
-        return Bulk(runs, sum(run.nbytes for run in runs))
+
+class _OnCluster(Pass, Bulk, Generic[_Summing]):
+    """The moments come back, and the codes stay there."""
+
+    def __init__(self, template: _Summing, in_tree: bool) -> None:
+        self.moments, self.label, self._in_tree = template, template.label, in_tree
+        self.parts = [template]
+        self._runs: list[RowCodes] = []
+        self._later: list[_Summing] = []
+        self.held: Held | None = None
+
+    @property
+    def request(self) -> Request:
+        return self.moments.request
+
+    @property
+    def nbytes(self) -> int:
+        return sum(run.nbytes for run in self._runs)
+
+    def fresh(self) -> Self:
+        return type(self)(self.moments.fresh(), self._in_tree)
+
+    def update(self, arrow: ArrowBatch) -> None:
+        self.moments.add(batch := self.moments.read(arrow))
+        self._runs.append(kept_codes(batch, self.moments))
+
+    def merge(self, later: Self) -> None:
+        if self._in_tree:
+            self.moments.merge(later.moments)
+        else:
+            self._later += [later.moments, *later._later]
+
+    def take(self) -> list[Any]:
+        runs, self._runs = self._runs, []
+        return with_own_levels(self.moments, runs)
+
+    def settle(self, held: Held) -> None:
+        if not self._in_tree:
+            self._later.insert(0, self.moments)
+            self.moments = self.moments.fresh()
+        while self._later:
+            self.moments.merge(self._later.pop(0))
+        self.held = in_codes_of(self.moments, held)
+
+
+def with_own_levels(moments: EffectMoments, runs: list[RowCodes]) -> list[Any]:
+    """What a `Bulk` gives up: the runs with the values that their codes stand for."""
+    return [(_levels_of(moments), _packed(moments, runs, 2**62))] if moments.counts.rows else []
+
+
+def in_codes_of(moments: EffectMoments, held: Held) -> Held:
+    """The runs of `with_own_levels`, numbered as in the moments of all rows."""
+    return held.map(partial(_in_codes, _levels_of(moments)))
+
+
+def _levels_of(moments: Moments) -> list[Levels]:
+    return moments.slots.of_effects(moments.slots.levels)
+
+
+def _in_codes(known: Sequence[Levels], pieces: Iterable[Any]) -> Iterator[RowCodes]:
+    """By value, so a piece that a cluster has made again may number its levels in another way."""
+    tables = [levels.copy() for levels in known]
+    for own, runs in pieces:
+        numbers = list(map(Levels.merge, tables, own))
+        for table, levels in zip(tables, known, strict=True):
+            if table.count > levels.count:
+                raise DataError(
+                    "The data gives other rows than on an earlier pass: "
+                    f"{'^'.join(levels.names)} has new levels."
+                )
+        yield from (renumbered(numbers, run._replace(codes=run.codes.copy())) for run in runs)
+
+
+def _packed(moments: EffectMoments, runs: list[RowCodes], most: int) -> list[RowCodes]:
+    """It looks for the distinct rows if the levels have at `most` so many combinations."""
+    rows, sizes = moments.counts.rows, [effect.levels for effect in moments.effects]
+    if not rows:
+        return []
+    if math.prod(sizes) <= most and not (moments.slopes or any(len(r.weights) for r in runs)):
+        few = distinct(runs, sizes)
+        if len(few.weights) <= rows // _FEWER:
+            return [few]
+    return runs
 
 
 def kept_codes(batch: Batch, moments: Moments) -> RowCodes:

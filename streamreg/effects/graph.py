@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from streamreg.effects.codes import CodeStore, RowCodes
 from streamreg.kernels import effect_sweeps
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.effect_sums import SPARE_ROWS
+
+_EDGES_A_LEVEL = 16
 
 
 def arranged(order: Sequence[int], offsets: Sequence[int], run: RowCodes) -> RowCodes:
@@ -94,20 +96,27 @@ def only_movers(codes: CodeStore, movers: Mask) -> CodeStore:
 
 
 def _of_movers(numbers: Codes, stayers: int, run: RowCodes) -> RowCodes:
-    rows = np.flatnonzero(numbers[run.codes[0]] >= 0)
-    chosen = run.codes.take(rows, axis=1)
-    chosen[0] = numbers[chosen[0]]
-    chosen[1:] -= stayers
-    weights = run.weights[rows] if len(run.weights) else run.weights
-    return run._replace(codes=chosen, weights=weights)
+    run = run.rows(np.flatnonzero(numbers[run.codes[0]] >= 0))
+    run.codes[0] = numbers[run.codes[0]]
+    run.codes[1:] -= stayers
+    return run
 
 
 def edges(codes: CodeStore, movers: Mask, effect: int, levels: range) -> Any:
-    """A sparse matrix: by mover and level of a later effect, the weight of their rows."""
-    return codes.fold(partial(_edges, movers, effect, levels), add, 32 * len(movers))
+    """A sparse matrix: by mover and level of a later effect, the weight of their rows.
+
+    None if the rows must stay on a cluster, and its size would follow them and not the levels.
+    """
+    most = _EDGES_A_LEVEL * (len(movers) + len(levels)) if codes.stays_in_place else math.inf
+    task = partial(_edges, movers, effect, levels, most)
+    return codes.fold(task, partial(_merged_edges, most), 32 * len(movers))
 
 
-def _edges(movers: Mask, effect: int, levels: range, runs: Iterable[RowCodes]) -> Any:
+def _merged_edges(most: float, a: Any, b: Any) -> Any:
+    return None if a is None or b is None or (total := a + b).nnz > most else total
+
+
+def _edges(movers: Mask, effect: int, levels: range, most: float, runs: Iterable[RowCodes]) -> Any:
     from scipy import sparse
 
     total = sparse.csr_array((len(movers), len(levels)))
@@ -115,5 +124,7 @@ def _edges(movers: Mask, effect: int, levels: range, runs: Iterable[RowCodes]) -
         rows = np.flatnonzero(movers[codes[0]])
         places = codes[0, rows], codes[effect, rows] - levels.start
         values = weights[rows] if len(weights) else np.ones(len(rows))
-        total += sparse.csr_array((values, places), shape=total.shape)
+        total = _merged_edges(most, total, sparse.csr_array((values, places), shape=total.shape))
+        if total is None:
+            break
     return total

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import accumulate, pairwise
+from operator import iadd
 from typing import Protocol
 
 import numpy as np
 
 from streamreg.effects.absorbed import Absorbed, within_one, without_singletons
-from streamreg.effects.codes import CodeStore, RowCodes
+from streamreg.effects.codes import CodeStore, RowCodes, swept
+from streamreg.effects.combinations import fetch_if_few
 from streamreg.effects.graph import Links, arranged, edges, find_links, only_movers, peel_singletons
 from streamreg.effects.sums import EffectMoments, EffectSums, level_table
 from streamreg.errors import ModelError
@@ -43,7 +45,9 @@ def absorb_several(moments: EffectMoments, codes: CodeStore, models: Sequence[Mo
     order = sorted(range(codes.effects), key=lambda index: -moments.effects[index].levels)
     effects = [moments.effects[index] for index in order]
     offsets = list(accumulate((effect.levels for effect in effects), initial=0))
+    fetch_if_few(codes, [effect.levels for effect in moments.effects], moments.counts.rows)
     codes.change_in_place(partial(arranged, order, offsets))
+    codes.group_by_first(moments.counts.rows)
     system, within = _System(codes, effects), within_one(moments, effects[0])
     solved, within, slack = taken_out(system, moments, within, models, len(effects) > 2)
     solved[:, 0] = np.arange(len(solved)) < offsets[1]
@@ -289,10 +293,10 @@ class Equations:
         return solution, residual
 
     def _apply(self, later: Floats) -> Floats:
-        first = self._sizes[0]
-        values = np.concatenate([np.zeros((first, later.shape[1])), later])
-        values[:first] = -self._codes.sweep(LATER, FIRST, values)[:first] / self._first_weights
-        return self._codes.sweep(ALL, LATER, values)[first:]
+        if self._codes.is_grouped:  # One job, and nothing by level of the first effect travels.
+            task = partial(_image_in_task, self._sizes[0], later)
+            return self._codes.fold(task, iadd, later.nbytes)
+        return _image(self._codes.sweep, self._first_weights, later)
 
     def _by_weights(self, residual: Floats) -> Floats:
         return residual / self._later_weights
@@ -301,9 +305,9 @@ class Equations:
         """With only the first effect beside it, a later effect's equations are a Laplacian."""
         spans = list(pairwise(accumulate(self._sizes[1:], initial=0)))
         factors = {
-            span: self._factor(effect, span)
+            span: factor
             for effect, span in enumerate(spans, 1)
-            if span[1] - span[0] > _FEW_LEVELS
+            if span[1] - span[0] > _FEW_LEVELS and (factor := self._factor(effect, span))
         }
 
         def precondition(residual: Floats) -> Floats:
@@ -315,13 +319,32 @@ class Equations:
 
         return precondition
 
-    def _factor(self, effect: int, span: tuple[int, int]) -> LaplacianFactor:
+    def _factor(self, effect: int, span: tuple[int, int]) -> LaplacianFactor | None:
         first, size = self._sizes[0], span[1] - span[0]
         levels = range(first + span[0], first + span[1])
-        listed = edges(self._codes, self._moves[effect - 1], effect, levels).tocoo()
+        if (matrix := edges(self._codes, self._moves[effect - 1], effect, levels)) is None:
+            return None
+        listed = matrix.tocoo()
         movers, numbers = np.unique(listed.row, return_inverse=True)
         ends = np.column_stack([listed.col, size + numbers]).astype(np.int32).ravel()
         return eliminate(ends, listed.data, size + len(movers), size)
+
+
+def _image(
+    sweep: Callable[[slice, slice, Floats], Floats], weights: Floats, later: Floats
+) -> Floats:
+    """The left sides of the `Equations`. `weights` is a column, by level of the first effect."""
+    first = len(weights)
+    values = np.concatenate([np.zeros((first, later.shape[1])), later])
+    values[:first] = -sweep(LATER, FIRST, values)[:first] / weights
+    return sweep(ALL, LATER, values)[first:]
+
+
+def _image_in_task(first: int, later: Floats, runs: Iterable[RowCodes]) -> Floats:
+    runs, weights = list(runs), np.zeros(first)
+    for run in runs:
+        weights += np.bincount(run.codes[0], run.weights if len(run.weights) else None, first)
+    return _image(partial(swept, runs=runs), np.where(weights, weights, 1.0)[:, None], later)
 
 
 def iterate(

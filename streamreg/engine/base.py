@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from streamreg.engine.bulk import Held, Piece, bulk_in
 from streamreg.engine.progress import Progress
 from streamreg.sources import ArrowBatch, Partition, Request
+
+_PIECE_BYTES = 16 << 20  # of bulk, that a worker gathers before it sets it aside
 
 
 class Pass(ABC):
@@ -19,7 +23,11 @@ class Pass(ABC):
     identity: str | None = None
     """Its key in a checkpoint, if it has `snapshot` and `restore`. Saved files hold it."""
     is_bulky = False
-    """Whether it grows with the rows, and so is merged only in the calling process."""
+    """Whether it grows with the rows, and so is merged only in the calling process.
+
+    Data that `stays_in_place` refuses such a pass. It is not bulky if it is a `Bulk`, or keeps its
+    rows in one among its `parts`, the list of the passes or sums within it.
+    """
 
     @property
     @abstractmethod
@@ -57,7 +65,7 @@ Result = TypeVar("Result")
 Work = Callable[[Iterator[ArrowBatch]], Iterable[Result]]
 """Turns the batches of one partition into results.
 
-It may have `nbytes`, the memory of a partition's results, and sets `leaves_bulk` if any is `Bulk`.
+It may have `nbytes`, the memory of a partition's results.
 """
 
 
@@ -77,38 +85,33 @@ class Summarize(Generic[AnyPass]):
         return [summary]
 
 
+@dataclass
+class SetAside(Generic[AnyPass]):
+    """The same on a cluster. It gives the pieces of any bulk, and last the summary without them."""
+
+    template: AnyPass
+
+    def __call__(self, batches: Iterator[ArrowBatch]) -> Iterator[Piece | AnyPass]:
+        total = None
+        for first in batches:
+            bulks = bulk_in(summary := self.template.fresh())
+            for arrow in chain([first], batches):
+                summary.update(arrow)
+                if sum(bulk.nbytes for bulk in bulks) > _PIECE_BYTES:
+                    break
+            for index, bulk in enumerate(bulks):
+                yield from (Piece(index, value) for value in bulk.take())
+            if total is None:
+                total = summary
+            else:
+                total.merge(summary)
+        yield self.template.fresh() if total is None else total
+
+
 class Finished(NamedTuple):
     """Follows the results of a partition."""
 
     size: int
-
-
-class Bulk(NamedTuple):
-    """A result that is better left on its worker. An engine that can do so gives a `Held`."""
-
-    value: Any
-    nbytes: int
-
-
-class Held(ABC):
-    """A value on a worker. Functions of it must leave it as it was."""
-
-    nbytes: int
-
-    @abstractmethod
-    def fetch(self) -> Any: ...
-
-    @abstractmethod
-    def then(self, function: Callable[[Any], Any]) -> Held: ...
-
-    @abstractmethod
-    def fold(
-        self,
-        function: Callable[[Any], Result],
-        merge: Callable[[Result, Result], Result],
-        values: Sequence[Held],
-    ) -> Result:
-        """Merge the function of each value, in order. They are from the same engine as this one."""
 
 
 class Engine(ABC):
@@ -137,6 +140,9 @@ class Engine(ABC):
 
     def summaries(
         self, template: AnyPass, tasks: Iterator[Partition], progress: Progress
-    ) -> Generator[AnyPass | Finished, None, None]:
-        """As `run` for a pass, but an engine may merge neighbours before it gives them."""
+    ) -> Generator[AnyPass | Held | Finished, None, None]:
+        """As `run` for a pass, but an engine may merge neighbours before it gives them.
+
+        One that `is_remote` runs `SetAside`, and also gives a `Held` for each `Bulk` of the pass.
+        """
         return self.run(Summarize(template), tasks, progress)

@@ -9,19 +9,22 @@ from __future__ import annotations
 import copy
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import call
+from itertools import chain
+from operator import add, call, itemgetter
 from typing import Any
 
-from streamreg.engine.base import AnyPass, Bulk, Engine, Finished, Held, Result, Summarize, Work
+from streamreg.engine.base import AnyPass, Engine, Finished, Result, SetAside, Work
+from streamreg.engine.bulk import Held, Piece, Step, bulk_in
 from streamreg.engine.executors import submitted_in_order, unusable, work_on
 from streamreg.engine.progress import Progress
 from streamreg.sources import Partition
 
 _FAN_IN = 8
 _TASKS_PER_THREAD = 32  # submitted ahead
+_PATIENCE = 1  # times the bytes of held values, that may travel before the values themselves do
 
 
 class Dask(Engine):
@@ -34,17 +37,16 @@ class Dask(Engine):
     def run(
         self, work: Work[Result], tasks: Iterator[Partition], progress: Progress
     ) -> Generator[Result | Finished, None, None]:
-        threads, submit = self._worker_threads(), self._submitter(work)
-        if getattr(work, "leaves_bulk", False):
-            return submitted_in_order(lambda task: _Lightened(submit(task)), tasks, threads)
-        return submitted_in_order(submit, tasks, threads)
+        threads = self._worker_threads()
+        return submitted_in_order(self._submitter(work), tasks, threads)
 
     def summaries(
         self, template: AnyPass, tasks: Iterator[Partition], progress: Progress
-    ) -> Generator[AnyPass | Finished, None, None]:
+    ) -> Generator[AnyPass | Held | Finished, None, None]:
         """They merge in a tree on the workers, so only the last one comes back."""
         ahead = _TASKS_PER_THREAD * self._worker_threads()
-        submit = self._submitter(Summarize(template))
+        submit = self._submitter(SetAside(template))
+        bulks: list[list[Any]] = [[] for _ in bulk_in(template)]
         running: deque[tuple[int, Any]] = deque()
         # Unmerged summaries in row order, each with its height in the tree.
         stack: list[tuple[int, Any]] = []
@@ -60,7 +62,7 @@ class Dask(Engine):
 
         try:
             for task in tasks:
-                stack.append((0, submit(task)))
+                stack.append((0, _apart(submit(task), bulks)))
                 running.append((task.size, stack[-1][1]))
                 while len(stack) >= _FAN_IN and stack[-_FAN_IN][0] == stack[-1][0]:
                     stack[-_FAN_IN:] = [(stack[-1][0] + 1, merge(stack[-_FAN_IN:]))]
@@ -69,11 +71,13 @@ class Dask(Engine):
             stack[:] = [(0, merge(stack))]
             while running:
                 yield finish_one()
+            yield from (_OnWorkers(self.executor, futures) for futures in bulks)
             yield from (*stack[0][1].result(), Finished(0))
         finally:
             # Dask drops a task when its future goes, and a traceback would keep these.
             running.clear()
             stack.clear()
+            bulks.clear()
             del submit
 
     def _worker_threads(self) -> int:
@@ -95,54 +99,88 @@ class Dask(Engine):
         return submit
 
 
-class _Lightened:
-    """The future of a task's results, of which the bulk stays on the worker."""
-
-    def __init__(self, whole: Any) -> None:
-        self._whole, self._light = whole, _applied(_without_bulk, whole)
-        self.cancel = whole.cancel
-
-    def result(self) -> list[Any]:
-        return [
-            _OnWorker(_applied(partial(_bulk_at, index), self._whole), item.nbytes)
-            if isinstance(item, Bulk)
-            else item
-            for index, item in enumerate(self._light.result())
-        ]
+def _apart(results: Any, bulks: list[list[Any]]) -> Any:
+    """The future of a task's summary. Each of `bulks` gains that of its own values."""
+    for index, futures in enumerate(bulks):
+        futures.append(_applied(partial(_values_of, index), results))
+    return _applied(itemgetter(slice(-1, None)), results) if bulks else results
 
 
-def _without_bulk(results: list[Any]) -> list[Any]:
-    return [item._replace(value=None) if isinstance(item, Bulk) else item for item in results]
-
-
-def _bulk_at(index: int, results: list[Any]) -> Any:
-    return results[index].value
+def _values_of(bulk: int, results: list[Any]) -> list[Any]:
+    return [each.value for each in results if isinstance(each, Piece) and each.bulk == bulk]
 
 
 @dataclass
-class _OnWorker(Held):
-    future: Any
-    nbytes: int
+class _OnWorkers(Held):
+    client: Any
+    futures: list[Any]
+    """Of the list of each task's values."""
+    _nbytes: int | None = None
+    _sent: int = 0
 
-    def fetch(self) -> Any:
-        return self.future.result()
+    def map(self, step: Step) -> Held:
+        return _OnWorkers(self.client, self._each(partial(_listed, step)))
 
-    def then(self, function: Callable[[Any], Any]) -> Held:
-        return _OnWorker(_applied(function, self.future), self.nbytes)
+    def grouped(self, split: Step, count: int) -> Held:
+        futures = self._each(partial(_listed, split))
+        return _OnWorkers(self.client, list(self._exchanged(futures, range(count))))
+
+    def _exchanged(self, futures: list[Any], keys: range) -> Iterator[Any]:
+        """In rounds, since a task for each future and key would be too many."""
+        if len(keys) == 1:
+            yield self.client.submit(_joined, futures, pure=False)
+            return
+        for own in _runs_of(keys, -(-len(keys) // _FAN_IN)):
+            runs = _runs_of([_applied(partial(_with_keys, own), f) for f in futures], _FAN_IN)
+            fewer = [self.client.submit(_joined, run, pure=False) for run in runs]
+            yield from self._exchanged(fewer, own)
 
     def fold(
         self,
-        function: Callable[[Any], Result],
+        task: Callable[[Iterable[Any]], Result],
         merge: Callable[[Result, Result], Result],
-        values: Sequence[Any],
+        nbytes: int,
     ) -> Result:
-        submit = partial(self.future.client.submit, pure=False)
-        shared = submit(_unwrapped, _Opaque(function))
-        results = [submit(call, shared, each.future) for each in values]
+        results = self._each(task)
         while len(results) > 1:
-            runs = (results[first : first + _FAN_IN] for first in range(0, len(results), _FAN_IN))
-            results = [submit(_reduced, merge, run) for run in runs]
+            runs = _runs_of(results, _FAN_IN)
+            results = [self.client.submit(_reduced, merge, run, pure=False) for run in runs]
         return copy.deepcopy(results[0].result())  # type: ignore[no-any-return]
+
+    def fetched(self, nbytes: int) -> Iterable[Any] | None:
+        if self._nbytes is None:
+            self._nbytes = self.fold(_nbytes_of, add, 8)
+        self._sent += 2 * nbytes
+        if _PATIENCE * self._nbytes >= max(self._sent, nbytes * len(self.futures)):
+            return None
+        return (value for future in self.futures for value in future.result())
+
+    def close(self) -> None:
+        self.futures = []
+
+    def _each(self, function: Callable[[Any], Any]) -> list[Any]:
+        shared = self.client.submit(_unwrapped, _Opaque(function), pure=False)
+        return [self.client.submit(call, shared, each, pure=False) for each in self.futures]
+
+
+def _runs_of(items: Any, length: int) -> Iterator[Any]:
+    return (items[first : first + length] for first in range(0, len(items), length))
+
+
+def _listed(step: Step, values: list[Any]) -> list[Any]:
+    return list(step(values))
+
+
+def _with_keys(keys: range, pairs: list[Any]) -> list[Any]:
+    return [pair for pair in pairs if pair[0] in keys]
+
+
+def _joined(lists: Sequence[list[Any]]) -> list[Any]:
+    return list(chain.from_iterable(lists))
+
+
+def _nbytes_of(values: Iterable[Any]) -> int:
+    return sum(value.nbytes for value in values)
 
 
 def _reduced(merge: Callable[[Result, Result], Result], results: Sequence[Result]) -> Result:

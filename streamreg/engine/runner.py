@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar
 
 from streamreg.engine.base import AnyPass, Engine, Finished, Result, Summarize, Work
+from streamreg.engine.bulk import Held, bulk_in
 from streamreg.engine.checkpoint import Checkpoint, Done
 from streamreg.engine.cores import usable_cores
 from streamreg.engine.progress import Progress
@@ -56,6 +57,10 @@ class Runner:
 
     def fold(self, template: AnyPass, source: Source) -> AnyPass:
         """Summarize each partition and merge them in row order, so threads cannot change a bit."""
+        if template.is_bulky and source.current().stays_in_place:
+            raise ModelError(
+                f"The pass {type(template).__name__} would bring every row from the cluster."
+            )
         engine, checkpoint = self.engine(source), self.checkpoint if template.identity else None
         tasks, total, done = _tasks(engine, source, template.request), None, Done()
         if checkpoint and (saved := checkpoint.done(template)).partitions:
@@ -69,14 +74,19 @@ class Runner:
         with (
             closing(tasks),
             closing(Progress(template.label, source.size, self.progress)) as progress,
+            ExitStack() as stack,
         ):
             progress.advance(done.size)
             if checkpoint or template.is_bulky:
-                items = engine.run(Summarize(template), tasks, progress)
+                items: Generator[Any, None, None] = engine.run(Summarize(template), tasks, progress)
             else:
                 items = engine.summaries(template, tasks, progress)
+            held: list[Held] = []
+            stack.callback(lambda: [each.close() for each in held])
             with closing(items):
-                total = _merged(total, done, _by_task(items, progress), checkpoint)
+                total = _merged(total, done, _by_task(items, progress, held), checkpoint)
+            for bulk, values in zip(bulk_in(total), held, strict=False):
+                bulk.settle(values)
         return template.fresh() if total is None else total
 
     def stream(
@@ -106,7 +116,7 @@ def _tasks(engine: Engine, source: Source, request: Request) -> Generator[Partit
 
 
 def _by_task(
-    items: Iterable[AnyPass | Finished], progress: Progress
+    items: Iterable[AnyPass | Held | Finished], progress: Progress, held: list[Held]
 ) -> Iterator[tuple[list[AnyPass], int]]:
     summaries: list[AnyPass] = []
     for item in items:
@@ -114,6 +124,8 @@ def _by_task(
             progress.advance(item.size)
             yield summaries, item.size
             summaries = []
+        elif isinstance(item, Held):
+            held.append(item)
         else:
             summaries.append(item)
     assert not summaries, "An engine must follow the results of each task with Finished."

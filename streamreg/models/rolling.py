@@ -98,6 +98,11 @@ class RollingFits:
                 f"Rolling fits do not support categories, such as {design.groupings[0].factors[0]}"
                 ", whose reference level a window may lack. Use numeric columns of 0 and 1."
             )
+        if source.current().stays_in_place:
+            raise ModelError(
+                "Rolling fits would bring every row to Spark's driver. Fit each group on an "
+                "executor with frame.groupBy(...).applyInArrow, or pass frame.toArrow()."
+            )
         rows = runner.fold(TimedRows(Moments(design), by, rolling.time), source)
         rows.pooled.require_rows()
         rows.finish()

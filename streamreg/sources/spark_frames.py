@@ -141,7 +141,7 @@ class _Cached(Source):
         self._columns, self._seen = rows.columns, rows.seen
         with reading_from(LABEL):
             self._frame = rows.frame.mapInArrow(_as_bytes, "batch binary, sampled int").persist()
-        weakref.finalize(self, _release, self._frame).atexit = False
+        weakref.finalize(self, release, self._frame).atexit = False
 
     def own_executor(self) -> Any:
         return self._source
@@ -172,7 +172,7 @@ def _from_bytes(places: list[int], given: Iterable[pa.RecordBatch]) -> Iterator[
         yield pa.ipc.open_stream(value.as_buffer()).read_next_batch().select(places)
 
 
-def _release(frame: Any) -> None:
+def release(frame: Any) -> None:
     with suppress(Exception):  # The session may have ended.
         frame.unpersist()
 
@@ -207,6 +207,9 @@ class Checksums:
         self.rows = (self.rows or 0) + rows
         for column, more in sums:
             self.sums[column] = self.sums.get(column, 0.0) + more
+
+    def merge(self, later: Checksums) -> None:
+        self.add(later.rows or 0, later.sums.items())
 
     def watching(
         self, batches: Iterable[pa.RecordBatch], columns: Sequence[str]

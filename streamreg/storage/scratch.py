@@ -59,7 +59,7 @@ class Buckets:
 
     def __init__(self, dtype: np.dtype[Any], key: str, expected: int) -> None:
         self.dtype, self._key = dtype, key
-        self._count = -(-expected * dtype.itemsize // _BUCKET_BYTES)
+        self.count = -(-expected * dtype.itemsize // _BUCKET_BYTES)
         self.held: list[NDArray[Any]] = []
         self._file: ScratchFile | None = None
         self._runs: list[tuple[int, NDArray[np.int64]]] = []
@@ -74,11 +74,16 @@ class Buckets:
         if sum(records.nbytes for records in self.held) > _BUCKET_BYTES:
             self._write()
 
+    def taken(self) -> NDArray[Any]:
+        """The records that are not in the file, which it then no longer has."""
+        records, self.held = np.concatenate([np.empty(0, self.dtype), *self.held]), []
+        return records
+
     def drained(self) -> Iterator[NDArray[Any]]:
         """The records of each bucket in turn, after which none are left."""
         self._write()
         assert self._file is not None
-        for bucket in range(self._count):
+        for bucket in range(self.count):
             sizes = [edges[bucket + 1] - edges[bucket] for _, edges in self._runs]
             records = np.empty(sum(sizes), self.dtype)
             parts = np.split(records, np.cumsum(sizes)[:-1])
@@ -91,7 +96,7 @@ class Buckets:
         if self._file is None:
             self._file = ScratchFile()
             weakref.finalize(self, self._file.close)
-        records, self.held = np.concatenate([np.empty(0, self.dtype), *self.held]), []
-        buckets = records[self._key] % self._count
-        edges = np.cumsum([0, *np.bincount(buckets, minlength=self._count)])
+        records = self.taken()
+        buckets = records[self._key] % self.count
+        edges = np.cumsum([0, *np.bincount(buckets, minlength=self.count)])
         self._runs.append((self._file.append(records[np.argsort(buckets, kind="stable")]), edges))

@@ -9,16 +9,16 @@ import dask.dataframe as dd
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import statsmodels.formula.api as smf
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import streamreg as sr
 from data_gen import WorkerFirm
 from streamreg.cli import main
-from streamreg.engine.dask import _OnWorker
+from streamreg.engine.dask import _OnWorkers
 from streamreg.errors import DataError, ModelError
 from streamreg.sources.files.source import _SmallFiles
+from streamreg.storage import scratch
 from tests.support.common import (
     FORMULA,
     assert_agrees,
@@ -106,8 +106,9 @@ def test_the_codes_of_several_effects_stay_on_the_workers(
     client, panel, formula, options, monkeypatch
 ):
     here = sr.ols(formula, panel, **options)
-    monkeypatch.setattr("streamreg.effects.codes._PATIENCE", np.inf)
-    forbid(monkeypatch, "streamreg.engine.dask._OnWorker.fetch")
+    monkeypatch.setattr("streamreg.engine.dask._PATIENCE", np.inf)
+    monkeypatch.setattr("streamreg.effects.combinations._FEWER", np.inf)
+    monkeypatch.setattr("streamreg.effects.combinations._A_LEVEL", 0)
     forbid(monkeypatch, "streamreg.effects.codes.renumber")
     there = sr.ols(formula, panel, executor=client, **options)
     assert (there.n_singletons, there.df_resid) == (here.n_singletons, here.df_resid)
@@ -115,21 +116,57 @@ def test_the_codes_of_several_effects_stay_on_the_workers(
 
 
 def test_codes_are_fetched_once_that_costs_less_than_going_to_them(client, panel, monkeypatch):
-    fetched, fetch = [], _OnWorker.fetch
-    monkeypatch.setattr(_OnWorker, "fetch", lambda held: fetched.append(held) or fetch(held))
-    formula = "wage ~ hours | worker + firm"
+    found, fetched = [], _OnWorkers.fetched
+    monkeypatch.setattr(_OnWorkers, "fetched", lambda *a: found.append(fetched(*a)) or found[-1])
+    formula = "wage ~ hours | worker + firm + year"
     assert_allclose(sr.ols(formula, panel, executor=client).coef, sr.ols(formula, panel).coef, 1e-9)
-    assert fetched
+    assert found[-1] is not None
 
 
-def test_distinct_pairs_are_sent_where_they_are_few(client, panel, monkeypatch):
-    forbid(monkeypatch, "streamreg.engine.dask._OnWorker.__init__")
-    rows = pq.read_table(panel).to_pandas()
-    for response in ("wage", "tight"):
-        fit = sr.ols(f"{response} ~ hours | firm + small", panel, executor=client)
-        centred = rows.assign(y=rows[response] - rows.firm * 1e4 * (response == "tight"))
-        dummies = smf.ols("y ~ hours + C(firm) + C(small)", centred).fit()
-        assert_allclose(fit["hours"][1:3], [dummies.params.hours, dummies.bse.hours], 1e-6)
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_distinct_pairs_are_sent_where_they_are_few(client, panel, weights, monkeypatch):
+    forbid(monkeypatch, "streamreg.engine.dask._OnWorkers.fetched")
+    for response in ("wage", "tight"):  # The second needs their weights in double-double.
+        formula = f"{response} ~ hours | firm + small"
+        there, here = (sr.ols(formula, panel, weights=weights, executor=e) for e in (client, None))
+        assert_allclose([there.coef, there.stderr], [here.coef, here.stderr], 1e-9)
+
+
+@pytest.mark.parametrize("option", ["weights", "freq_weights"])
+def test_weighted_pairs_keep_their_singletons(client, tmp_path, option, monkeypatch):
+    forbid(monkeypatch, "streamreg.engine.dask._OnWorkers.fetched")
+    data = frame(rows=200).assign(a=np.arange(200) % 4, b=np.arange(200) % 3, n=1)
+    odd = np.c_[[4, 5, 6, 6, 7, 7], [0, 0, 3, 3, 4, 1], [1, 3, 1, 1, 1, 2]]
+    data.loc[:5, ["a", "b", "n"]] = odd
+    options = {option: "n" if option == "freq_weights" else "small"}
+    path = write(tmp_path / "rows.parquet", data.assign(small=data.n / 10))
+    there, here = (sr.ols("y ~ x | a + b", path, executor=e, **options) for e in (client, None))
+    assert there.n_singletons == here.n_singletons > 0
+    assert_allclose([there.coef, there.stderr], [here.coef, here.stderr], 1e-10)
+
+
+def test_lagged_scores_stay_on_the_workers(client, tmp_path, monkeypatch):
+    data = frame(rows=300).assign(t=np.arange(300) * 4 // 3, u=np.arange(300) % 7)
+    for part in range(3):
+        write(tmp_path / f"{part}.parquet", data[part::3])
+    kinds = [sr.NeweyWest(n, time="t", unit=unit) for n, unit in [(3, None), (170, None), (9, "u")]]
+    formulas = ["y ~ x", "y ~ x + z"]
+    here = [fit.vcov for kind in kinds for fit in sr.ols_many(formulas, tmp_path, vcov=kind)]
+    forbid(monkeypatch, "streamreg.covariance.newey_west.bartlett")
+    monkeypatch.setattr("streamreg.engine.dask._FAN_IN", 2)
+
+    def set_bucket_bytes(nbytes):
+        vars(scratch).update(_BUCKET_BYTES=nbytes)
+
+    client.run(set_bucket_bytes, 4_000)
+    try:
+        there = [f for k in kinds for f in sr.ols_many(formulas, tmp_path, vcov=k, executor=client)]
+        with pytest.raises(DataError, match="Several rows have u = "):
+            sr.ols("y ~ x", tmp_path, vcov=sr.NeweyWest(2, time="u"), executor=client)
+    finally:
+        client.run(set_bucket_bytes, vars(scratch)["_BUCKET_BYTES"])
+    for fit, vcov in zip(there, here, strict=True):
+        assert_allclose(fit.vcov, vcov, 1e-9)
 
 
 def test_an_update_reads_nothing_but_footers_here(client, folder, rows, monkeypatch):

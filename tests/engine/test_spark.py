@@ -20,6 +20,7 @@ from pyspark.sql import SparkSession
 
 import streamreg as sr
 from data_gen import Trips
+from streamreg.engine.spark import _OnExecutors
 from streamreg.errors import DataError, ModelError, UnknownNameError
 from streamreg.sources.spark_frames import Checksums
 from tests.support.common import ROOT
@@ -27,6 +28,7 @@ from tests.support.common import ROOT
 pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
 
 ROWS, FORMULA = 300, "y ~ x + C(g)"
+RANDOM = "CAST(reflect('java.lang.Math', 'random') AS double)"
 _rng = np.random.default_rng(0)
 _x = _rng.normal(size=ROWS)
 TABLE = pa.table(
@@ -97,7 +99,6 @@ def assert_same_rows(frame, rows):
 CALLS = {
     "robust": lambda data: sr.ols(FORMULA, data, vcov="HC3", where="y < 2"),
     "effects": lambda data: sr.ols("y ~ x | firm + g", data, vcov=sr.Cluster("firm")),
-    "series": lambda data: sr.ols("y ~ scale(x)", data, vcov=sr.NeweyWest(2, time="id")),
     "groups": lambda data: sr.ols_by("y ~ x", data, by="g")["é"],
     "state": lambda data: sr.Accumulator(FORMULA).update(lambda: data).finalize(),
     "logit": lambda data: sr.glm("hit ~ x", data, "binomial"),
@@ -142,6 +143,46 @@ def test_sums_merge_in_a_tree_and_only_needed_columns_are_read(frame, monkeypatc
     assert [type(each).__name__ for each in loaded].count("Moments") == 1
 
 
+@pytest.fixture
+def losing_blocks(spark, monkeypatch):
+    """Spark loses its cached blocks before the first fold. At the end it must have no cache."""
+    fold, java = _OnExecutors.fold, vars(spark)
+
+    def after_a_loss(*given):
+        monkeypatch.setattr(_OnExecutors, "fold", fold)
+        for blocks in java["_jsc"].getPersistentRDDs().values():
+            blocks.unpersist(True)
+        return fold(*given)
+
+    spark.catalog.clearCache()
+    monkeypatch.setattr(_OnExecutors, "fold", after_a_loss)
+    yield
+    assert _OnExecutors.fold is fold
+    assert java["_jsparkSession"].sharedState().cacheManager().isEmpty()
+
+
+def test_no_rows_come_to_the_driver(spark, losing_blocks, monkeypatch):
+    """Each pair of levels has one row, and a block that is made again has another order."""
+    columns = "id % 400 AS a", "id DIV 400 AS b", "sin(id) AS x", "cos(id * id) AS y"
+    data = spark.range(0, rows := 160_000, 1, 2).selectExpr(*columns)
+    vcov, sizes, loads = sr.NeweyWest(2, time="b", unit="a"), [], pickle.loads
+    expected = sr.ols("y ~ x | a + b", data.toArrow(), vcov=vcov)
+    monkeypatch.setattr(pickle, "loads", lambda data: sizes.append(len(data)) or loads(data))
+    monkeypatch.setattr("streamreg.effects.codes._TASK_BYTES", 8 * rows)
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", rows)
+    try:
+        shuffled = data.selectExpr("*", f"{RANDOM} AS r").sortWithinPartitions("r")
+        assert_same(sr.ols("y ~ x | a + b", shuffled, vcov=vcov), expected)
+    finally:
+        spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 64)
+    assert 0 < sum(sizes) < 3 * rows  # The codes take 8 bytes a row, and the scores 24.
+
+
+def test_a_lost_block_that_comes_back_with_other_rows(frame, losing_blocks):
+    with pytest.raises(DataError, match="other rows than on an earlier pass"):
+        sr.ols("y ~ x | firm + g", frame.selectExpr("y", f"{RANDOM} AS x", "firm", "g"))
+
+
 def test_a_task_that_fails_once_counts_once(frame, tmp_path):
     def flaky(batches):
         from pyspark import TaskContext
@@ -157,7 +198,7 @@ def test_a_task_that_fails_once_counts_once(frame, tmp_path):
 
 
 def test_other_rows_on_a_later_pass_are_an_error(frame):
-    changing = frame.selectExpr("y", "x + reflect('java.lang.Math', 'random') AS x")
+    changing = frame.selectExpr("y", f"x + {RANDOM} AS x")
     with pytest.raises(DataError, match="other rows than on an earlier pass: its values differ"):
         sr.ols("y ~ scale(x)", changing)
 
@@ -197,6 +238,8 @@ def test_errors_name_their_cause(spark, frame, tmp_path):
         sr.ols("value ~ 1", spark.readStream.format("rate").load())
     with pytest.raises(sr.StreamregError, match="checkpoint"):
         sr.ols(FORMULA, frame, checkpoint=tmp_path / "progress")
+    with pytest.raises(ModelError, match="Rolling fits would bring every row"):
+        sr.ols_by("y ~ x", frame, by="g", rolling=sr.Rolling(5, time="id"))
     with pytest.raises(DataError, match="No usable rows"):
         sr.ols(FORMULA, frame.limit(0))
 
@@ -260,6 +303,8 @@ def test_spark_connect(spark, path, monkeypatch):
         assert_same(fit, expected)
         assert_same_rows(fit.residuals(keep="id").to_spark(), expected.residuals(keep="id"))
         assert len(fit.residuals().to_arrow()) == ROWS
+        sloped = "y ~ x | firm[id] + hit"
+        assert_same(sr.ols(sloped, remote.read.parquet(path)), sr.ols(sloped, TABLE))
     finally:
         remote.stop()
 
