@@ -87,6 +87,7 @@ def _errors_and_diagnostics(data: pa.Table) -> None:
     for vcov in (Cluster("many", "word"), *lagged):
         fit.with_vcov(vcov)
     ols_many(["y ~ x", "y ~ x + z"], data, cluster="many")
+    ols_many(["y ~ x", "y ~ x + z"], data, vcov="HC1")
     fit.diagnose()
 
 

@@ -17,10 +17,10 @@ from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.cluster_blocks import ClusterBlocks
 from streamreg.covariance.cluster_products import ClusterProducts
 from streamreg.covariance.scores import LevelScores
-from streamreg.design import Layout, RowRules
+from streamreg.design import Layout, Levels, RowRules
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
-from streamreg.kernels.compile import Codes, Integers
+from streamreg.kernels.compile import Codes, Integers, Mask
 from streamreg.moments import GroupMoments
 from streamreg.solve import RowBlock, RowModel, Solution, require_plain
 from streamreg.storage import checked
@@ -77,12 +77,12 @@ class Cluster(Covariance):
         ways = (way for count in (1, 2) for way in combinations(self.columns, count))
         _, in_doubt = self._nested_by_name(row_model.design)
         nestings = (
-            _Nesting(effect, column, row_model.effect_sizes[effect])
+            Nesting(effect, column, row_model.effect_sizes[effect])
             for effect, column in product(in_doubt, range(len(self.columns)))
         )
         if self.kind == "CR1":
             return [*(LevelScores(way, row_model) for way in ways), *nestings]
-        effects = _columns_of_effects(row_model.design)
+        effects = columns_of_effects(row_model.design)
         tables = (
             ClusterProducts(w, row_model, all({*w} <= each for each in effects)) for w in ways
         )
@@ -92,11 +92,8 @@ class Cluster(Covariance):
         tables, nestings = self._split(sums)
         codes = [table.add(block) for table in tables]
         for nesting in nestings:
-            if nesting.holds:
-                clusters = tables[nesting.column].levels.fingerprints(
-                    codes[nesting.column][block.keep]
-                )
-                nesting.update(block.effect_levels[nesting.effect][block.keep], clusters)
+            column = nesting.column
+            nesting.add(block.effect_levels, tables[column].levels, codes[column], block.keep)
 
     def sandwich(self, sums: Sequence[Any], solution: Solution) -> Sandwich:
         tables, nestings = self._split(sums)
@@ -144,24 +141,24 @@ class Cluster(Covariance):
 
     def _split(
         self, sums: Sequence[Any]
-    ) -> tuple[Sequence[LevelScores | ClusterProducts], Sequence[_Nesting]]:
+    ) -> tuple[Sequence[LevelScores | ClusterProducts], Sequence[Nesting]]:
         ways = 2 ** len(self.columns) - 1
         return sums[:ways], sums[ways:]
 
     def _nested_by_name(self, layout: Layout) -> tuple[set[int], list[int]]:
         """The effects that lie within a cluster by their names alone, and those that may."""
-        effects = _columns_of_effects(layout)
+        effects = columns_of_effects(layout)
         nested = {index for index, names in enumerate(effects) if names & {*self.columns}}
         # Like fixest, ask the data only if some cluster is not itself a fixed effect.
         settled = all({column} in effects for column in self.columns)
         return nested, [] if settled else sorted({*range(len(effects))} - nested)
 
 
-def _columns_of_effects(layout: Layout) -> list[set[str | None]]:
+def columns_of_effects(layout: Layout) -> list[set[str | None]]:
     return [{factor.expression.column for factor in each} for each in layout.effects]
 
 
-class _Nesting:
+class Nesting:
     """Whether each level of a fixed effect lies within one cluster of a column."""
 
     def __init__(self, effect: int, column: int, levels: int) -> None:
@@ -169,12 +166,17 @@ class _Nesting:
         self.clusters = np.zeros(levels, np.int64)
         """By level, the fingerprint of its cluster, or 0 before it has a row."""
 
+    def add(self, levels: Codes, clusters: Levels, codes: Codes, keep: Mask) -> None:
+        """`levels` are by effect and row, and `codes` has each row's cluster."""
+        if self.holds:
+            self.update(levels[self.effect][keep], clusters.fingerprints(codes[keep]))
+
     def update(self, levels: Codes | Integers, clusters: Integers) -> None:
         before = self.clusters[levels]
         self.clusters[levels] = np.where(before == 0, clusters, before)
         self.holds = bool((self.clusters[levels] == clusters).all())
 
-    def merge(self, later: _Nesting) -> None:
+    def merge(self, later: Nesting) -> None:
         self.holds &= later.holds
         if self.holds:
             seen = np.flatnonzero(later.clusters)

@@ -37,10 +37,14 @@ def gather(
     covariance: Covariance, solutions: Sequence[Solution], source: Source, runner: Runner
 ) -> list[list[Any]]:
     """The sums of each solution, in one pass. The rows are checked against the first."""
-    if covariance.needs_order and not source.current().has_order:
-        raise ModelError("This data has no order of rows to count lags in. Name a column in time=.")
+    require_order(covariance, source)
     row_models = list(map(covariance.row_model, solutions))
     return runner.fold(Scores(covariance, row_models), source).checked(solutions[0])
+
+
+def require_order(covariance: Covariance, source: Source) -> None:
+    if covariance.needs_order and not source.current().has_order:
+        raise ModelError("This data has no order of rows to count lags in. Name a column in time=.")
 
 
 def sandwiches(

@@ -53,9 +53,12 @@ class _SparsePlan(NamedTuple):
 
 @lru_cache(maxsize=32)
 def design_of(
-    spec: Spec, predictors: frozenset[Factor] | None = None, scoring: bool = False
+    spec: Spec,
+    predictors: frozenset[Factor] | None = None,
+    scoring: bool = False,
+    without: frozenset[Factor] = frozenset(),
 ) -> Design:
-    return Design(spec, predictors, scoring)
+    return Design(spec, predictors, scoring, without)
 
 
 class Design(Layout):
@@ -73,10 +76,11 @@ class Design(Layout):
         scoring: bool = False,
         without: frozenset[Factor] = frozenset(),
     ) -> None:
-        """It leaves the factors `without` to a sparse matrix."""
+        """The factors `without` count as zero too, unless a sparse matrix supplies them."""
         super().__init__(spec)
         self._predictors, self._scoring = predictors, scoring
-        self._arguments = (spec,) if predictors is None else (spec, predictors, scoring)
+        arguments = spec, predictors, scoring, without  # as `design_of` was given them
+        self._arguments = arguments[: 4 if without else 1 if predictors is None else 3]
         self.predicting, self._kinds = predictors is not None, dict(spec.kinds)
         wanted, self._row_rules = frozenset(self.model.factors), spec.rules
         if predictors is not None:

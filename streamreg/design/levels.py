@@ -61,6 +61,13 @@ class Levels:
     def copy(self) -> Levels:
         return self._changed(_table=self._table.copy(), _pieces=[*self._pieces], _frozen=False)
 
+    def only(self, codes: Integers) -> Levels:
+        """Some of the levels, numbered in the order given."""
+        result = Levels(self.names)
+        result._hold([take(column, codes) for column in self.values])
+        result.verbatim = list(self.verbatim)
+        return result
+
     def frozen(self) -> Levels:
         """A view for one thread, to which a new level is an error."""
         return self._changed(_frozen=True, _lenient=False)
@@ -97,10 +104,14 @@ class Levels:
             out[:], rows = 0, np.flatnonzero(keep)
             out[rows] = self._encode_rows(columns, rows, start)
 
-    def codes_of_kept(self, batch: Batch) -> Codes:
-        """From the columns that it is named for."""
+    def codes_of(self, batch: Batch) -> Codes:
+        """`encode`, from the columns that it is named for."""
         codes, labels = np.empty(len(batch), np.int32), map(batch.data.column, self.names)
         self.encode(list(labels), batch.keep, batch.start, codes)
+        return codes
+
+    def codes_of_kept(self, batch: Batch) -> Codes:
+        codes = self.codes_of(batch)
         return codes if batch.keep.all() else codes[batch.keep]
 
     def merge(self, other: Levels) -> Codes:

@@ -99,7 +99,7 @@ class _Pieces:
     def __call__(self, batches: Iterator[ArrowBatch]) -> Iterator[Any]:
         moments, runs, rows = self.template.fresh(), [], 0
         for arrow in batches:
-            moments.add(batch := moments.read(arrow))
+            batch = moments.take_in(arrow)
             runs.append(kept_codes(batch, moments))
             self.nbytes = max(self.nbytes, moments.nbytes + sum(run.nbytes for run in runs))
             if (rows := rows + len(batch)) >= _PIECE_ROWS:
@@ -131,8 +131,7 @@ class _OnCluster(Pass, Bulk, Generic[_Summing]):
         return type(self)(self.moments.fresh(), self._in_tree)
 
     def update(self, arrow: ArrowBatch) -> None:
-        self.moments.add(batch := self.moments.read(arrow))
-        self._runs.append(kept_codes(batch, self.moments))
+        self._runs.append(kept_codes(self.moments.take_in(arrow), self.moments))
 
     def merge(self, later: Self) -> None:
         if self._in_tree:

@@ -7,13 +7,11 @@ own and those of the designs that hold it. Where nothing is missing, only the la
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, Self, cast
-
-import numpy as np
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple, Self, TypeVar
 
 from streamreg.design import Batch, Design, Spec
 from streamreg.design.containment import Tree, forest
@@ -23,25 +21,20 @@ from streamreg.effects.gathering import Summed, absorb_with, kept_codes, sum_row
 from streamreg.effects.sums import EffectMoments, empty_moments
 from streamreg.engine import Runner, joint_request
 from streamreg.formula import Model
-from streamreg.kernels.compile import Codes, Integers
+from streamreg.kernels.compile import Codes
 from streamreg.moments import Counts, Moments
-from streamreg.sources import ArrowBatch, Position, Request, Source
-from streamreg.sources.arrays import record_batch, take
+from streamreg.sources import ArrowBatch, Request, Source
+from streamreg.sources.splicing import Leftovers
+
+_Sums = TypeVar("_Sums", bound=Moments)
 
 
-class Shared(NamedTuple):
-    """Designs that have the same rows and fixed effects."""
-
-    whole: Summed
-    """Of a design that holds them all."""
-    each: dict[Design, Summed]
-
-
-def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> list[Shared]:
+def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> dict[Design, Summed]:
     """The designs must agree."""
     iterated = frozenset(design.spec for design in designs if len(design.effects) > 1)
     first, *others = sorted(forest(designs), key=lambda tree: not _has_any(tree, iterated))
-    template, threads = _Cascade(first, iterated, others, is_top=True), runner.local_threads
+    may_wait, threads = not runner.engine(source).is_remote, runner.local_threads
+    template = _Cascade(first, iterated, may_wait, others, is_top=True)
     with ExitStack() as stack:
         if iterated:
             codes = stack.enter_context(closing(CodeStore(len(first.design.effects), threads)))
@@ -50,6 +43,7 @@ def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> list[
         else:
             top = runner.fold(template, source)
         stack.callback(top.close)
+        top.hand_down(is_last=True)
         by_spec = {design.spec: design for design in designs}  # Workers send back copies.
         alike: dict[tuple[object, tuple[_Cascade, ...]], dict[Design, Counts]] = defaultdict(dict)
         for path in top.paths():
@@ -58,13 +52,15 @@ def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> list[
                     path[-1].require_rows()
                 effects = frozenset(effect.essence for effect in design.model.effects)
                 alike[effects, used][design] = path[-1].counts
-        shared = []
+        found: dict[Design, Summed] = {}
+        pooled = cache(lambda parts: _pooled(parts, pooled))
         for (_, used), members in alike.items():
             for tree in forest(members):
                 own = {design: members[design] for design in tree.designs() if design in members}
-                whole = _pooled(used, tree.design, [design.model for design in own], threads)
-                shared += _shares(whole, own, source, runner)
-    return shared
+                models = [design.model for design in own]
+                whole = _absorbed(pooled(used), tree.design, models, threads)
+                found |= _shares(whole, own, source, runner)
+    return found
 
 
 def _has_any(tree: Tree, specs: frozenset[Spec]) -> bool:
@@ -78,14 +74,16 @@ class _Cascade(EffectMoments):
         self,
         tree: Tree,
         iterated: frozenset[Spec],
+        may_wait: bool,
         beside: Sequence[Tree] = (),
         is_top: bool = False,
     ) -> None:
         """`iterated` are the designs with several effects, which need the codes of their rows."""
         super().__init__(tree.design)
-        self._given = tree, iterated, beside, is_top
-        self._children = [_Cascade(each, iterated) for each in tree.children]
-        self._beside = [_Cascade(each, iterated) for each in beside]
+        self._given = tree, iterated, may_wait, beside, is_top
+        self._children = [_Cascade(each, iterated, may_wait) for each in tree.children]
+        self._beside = [_Cascade(each, iterated, may_wait) for each in beside]
+        self._left_out = Leftovers(may_wait)
         self._runs: list[RowCodes] | None = [] if not is_top and _has_any(tree, iterated) else None
         """The codes of a piece, for all but the topmost, whose own go the way of any fit's."""
         self.codes: CodeStore | None = None
@@ -96,40 +94,45 @@ class _Cascade(EffectMoments):
 
     @property
     def request(self) -> Request:
-        tree, _, beside, _ = self._given
-        return joint_request(each.design.request for each in (tree, *beside))
+        own = self.design.sparse_request()
+        return joint_request([own, *(each.request for each in self._others)])
 
     @property
     def nbytes(self) -> int:
-        held = sum(run.nbytes for run in self._runs or ())
+        held = sum(run.nbytes for run in self._runs or ()) + self._left_out.nbytes
         return super().nbytes + held + sum(each.nbytes for each in self._others)
 
     def fresh(self) -> Self:
         return type(self)(*self._given)
 
-    def add(self, batch: Batch) -> None:
-        super().add(batch)
+    def take_in(self, arrow: ArrowBatch) -> Batch:
+        batch = super().take_in(arrow)
         if self._runs is not None:
-            self._runs.append(kept_codes(batch, self))
+            keep = self._runs.extend if self.codes is None else self.codes.append
+            keep([kept_codes(batch, self)])
         for each in self._beside:
-            each.update(ArrowBatch(batch.data.select([*each.request.columns]), batch.start))
+            each.update(arrow)
         if self._children and not batch.keep.all():
-            left_out = ~batch.keep if batch.matches is None else batch.matches & ~batch.keep
-            if len(rows := np.flatnonzero(left_out)):
-                names = [*joint_request(each.design.request for each in self._children).columns]
-                columns = [take(batch.data.column(name), rows) for name in names]
-                data = record_batch(columns, names, len(rows))
-                rest = ArrowBatch(data, _Taken(batch.start.file, 0, batch.start, rows))
-                for child in self._children:
-                    child.update(rest)
+            self._left_out.add(arrow, batch.keep, batch.matches)
+            self.hand_down()
+        return batch
+
+    def hand_down(self, is_last: bool = False) -> None:
+        for arrow in self._left_out.due(is_last):
+            for child in self._children:
+                child.update(arrow)
+        for each in self._others if is_last else ():
+            each.hand_down(is_last)
 
     def merge_levels(self, later: Self) -> list[Codes]:
         for mine, theirs in zip(self._others, later._others, strict=True):
             mine.merge(theirs)
         numbers = super().merge_levels(later)
-        if later._runs:
+        if later._runs is not None:
             self.codes = self.codes or CodeStore(len(self.effects), 1)
             self.codes.append(later._runs, partial(renumbered, numbers))
+        self._left_out.merge(later._left_out)
+        self.hand_down()
         return numbers
 
     def close(self) -> None:
@@ -147,41 +150,40 @@ class _Cascade(EffectMoments):
             yield from each.paths()
 
 
-@dataclass(frozen=True)
-class _Taken(Position):
-    start: Position
-    rows: Integers
-
-    def row(self, index: int) -> int:
-        return self.start.row(int(self.rows[index]))
-
-    def file_of(self, index: int) -> str | None:
-        return self.start.file_of(int(self.rows[index]))
+class _Pooled(NamedTuple):
+    moments: EffectMoments
+    parts: list[tuple[_Cascade, Sequence[Codes] | None]]
+    """Each with the code here of its levels, if that is not its own."""
 
 
-def _pooled(
-    parts: Sequence[_Cascade], design: Design, models: Sequence[Model], threads: int
-) -> Summed:
-    total = _narrowed(parts[0], design)
-    total.slots = total.slots.copy() if len(parts) > 1 else total.slots
-    others, count = (_narrowed(each, design) for each in parts[1:]), len(design.effects)
+def _pooled(parts: tuple[_Cascade, ...], known: Callable[[Any], _Pooled]) -> _Pooled:
+    """The sums of a path, in the design of its last part. `known` gives those of a shorter one."""
+    last = parts[-1]
+    if len(parts) == 1:
+        return _Pooled(last, [(last, None)])
+    before = known(parts[:-1])
+    total = _narrowed(before.moments, last.design, EffectMoments)
+    total.slots = total.slots.copy()
+    numbers = total.merge_levels(_narrowed(last, last.design, EffectMoments))
+    return _Pooled(total, [*before.parts, (last, numbers)])
+
+
+def _absorbed(pooled: _Pooled, design: Design, models: Sequence[Model], threads: int) -> Summed:
+    total, count = _narrowed(pooled.moments, design, empty_moments), len(design.effects)
     if count < 2:
-        for other in others:
-            total.merge(other)
         return Summed(total, absorb(total))
-    assert isinstance(total, EffectMoments)
-    numbers = [None, *(total.merge_levels(cast(EffectMoments, other)) for other in others)]
     with closing(CodeStore(count, threads)) as codes:
-        for part, own in zip(parts, numbers, strict=True):
+        for part, numbers in pooled.parts:
             assert part.codes is not None
             places = _tables_of(design, part.design)
             slopes = [place - len(part.effects) for place in places[count:]]
+            own = numbers and [numbers[place] for place in places[:count]]
             codes.extend(part.codes, partial(narrowed, places[:count], slopes, own))
         return Summed(total, absorb_with(total, codes, models))
 
 
-def _narrowed(moments: EffectMoments, design: Design) -> Moments:
-    result = empty_moments(design)
+def _narrowed(moments: EffectMoments, design: Design, empty: Callable[[Design], _Sums]) -> _Sums:
+    result = empty(design)
     places = result.take_from(moments)
     if isinstance(result, EffectMoments):
         tables = [moments.tables[index] for index in _tables_of(design, moments.design)]
@@ -199,11 +201,10 @@ def _tables_of(small: Design, large: Design) -> list[int]:
 
 def _shares(
     whole: Summed, counts: dict[Design, Counts], source: Source, runner: Runner
-) -> list[Shared]:
+) -> dict[Design, Summed]:
     """`counts` have the rows that each design left out."""
     if whole.absorbed and source.repeatable and whole.absorbed.is_swamped(whole.moments):
-        alone = {design: sum_rows(design, source, runner) for design in counts}
-        return [Shared(own, {design: own}) for design, own in alone.items()]
+        return {design: sum_rows(design, source, runner) for design in counts}
     each = {}
     for design, own in counts.items():
         left_out = {
@@ -215,4 +216,4 @@ def _shares(
         if absorbed := whole.absorbed and whole.absorbed.narrowed(places):
             absorbed = replace(absorbed, counts=replace(absorbed.counts, **left_out))
         each[design] = Summed(moments, absorbed)
-    return [Shared(whole, each)]
+    return each

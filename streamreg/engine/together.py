@@ -43,5 +43,6 @@ def joint_request(requests: Iterable[Request]) -> Request:
     columns = {name: use for request in each for name, use in request.columns.items()}
     lengths = {name: length for request in each for name, length in request.lengths.items()}
     # One pass may want a column dense that another would take sparse.
-    sparse = each[0].sparse if len(each) == 1 else frozenset()
+    dense = {name for request in each for name in request.columns.keys() - request.sparse}
+    sparse = frozenset().union(*(request.sparse for request in each)) - dense
     return replace(each[0], columns=columns, lengths=lengths, sparse=sparse)

@@ -7,7 +7,6 @@ import numpy as np
 from streamreg.kernels import double_double as dd
 from streamreg.kernels.cell_sums import GROUPING, PLACE, VALUE, Sparse, slot_of
 from streamreg.kernels.compile import Codes, Floats, Integers, helper, inline, kernel
-from streamreg.kernels.effect_sums import WIDTH
 from streamreg.kernels.inputs import clear_missing
 from streamreg.kernels.intrinsics import (
     HAS_AVX512,
@@ -38,7 +37,6 @@ from streamreg.kernels.tiles import (
 )
 
 _WIDE = (4 if HAS_AVX512 else 2) * LANES
-_ROWS_AHEAD, _PREFETCHED, _CACHE_LINE = 8, 128, 8  # The last two count values.
 _AT_ONCE = 4  # directions, which share each load of the tile
 
 
@@ -272,66 +270,3 @@ def add_effects(values: Floats, levels: Codes, effects: Floats) -> None:
     for r in range(len(values)):
         if levels[r] >= 0:
             values[r] += effects[np.uint32(levels[r])]
-
-
-class Packing(NamedTuple):
-    """From starts[m], a row has the first lengths[m] dense slots of `order`, then every cell's."""
-
-    order: Integers
-    starts: Integers
-    lengths: Integers
-    """Multiples of WIDTH, which may pass the end of `order`."""
-    scales: Floats
-
-
-@kernel
-def cross_many_by_group(
-    view: BatchView,
-    sparse: Sparse,
-    origin: Floats,
-    tile: Tile,
-    vectors: Floats,
-    weights: Floats,
-    groups: Codes,
-    packing: Packing,
-    by_row: Floats,
-    out: Floats,
-) -> None:
-    """out[groups[r], part m] += scales[m] · vectors[m, r] · weights[r] · z of row r
-
-    `by_row` is zeroed working memory: for each row of a tile, the longest length and each m.
-    """
-    rows, values, (order, starts, lengths, scales) = len(view.keep), tile.values[0], packing
-    factors = by_row.shape[1] - len(lengths)
-    for start in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - start)
-        load_tile(view, start, count, origin, tile, False)
-        for j in range(min(len(order), factors)):
-            column = values[order[j]]
-            for r in range(count):
-                by_row[r, j] = column[r]
-        for m in range(len(lengths)):
-            vector, scale = vectors[m, start:], scales[m]
-            for r in range(count):
-                by_row[r, factors + m] = scale * vector[r]
-        for r in range(count):
-            if not values[0, r]:
-                continue
-            ahead = start_of(out[groups[min(start + r + _ROWS_AHEAD, rows - 1)]])
-            for j in range(0, min(out.shape[1], _PREFETCHED), _CACHE_LINE):
-                prefetch(advanced(ahead, j))
-            weight = weights[start + r] if len(weights) else 1.0
-            row, sums = start_of(by_row[r]), start_of(out[groups[start + r]])
-            for m in range(len(lengths)):
-                factor, own, length = (
-                    row[factors + m] * weight,
-                    advanced(sums, starts[m]),
-                    lengths[m],
-                )
-                for j in range(0, length, WIDTH):
-                    before = load_block(own, 0, j, 1, WIDTH)
-                    store(own, j, multiply_add(load_block(row, 0, j, 1, WIDTH), factor, before))
-                for e in range(len(sparse.entries)):
-                    cell = slot_of(view, sparse, e, start + r) - len(order)
-                    value = values[sparse.entries[e, VALUE], r]
-                    own[length + cell] += factor * value

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from streamreg.covariance import Clusters, Covariance, Vcov, covariance_of, estimate_many
@@ -83,18 +82,12 @@ def _readings(designs: Iterable[Design]) -> list[list[Design]]:
 def _fitted(
     designs: Sequence[Design], covariance: Covariance, source: Source, runner: Runner
 ) -> dict[Design, Fit]:
-    fits, groups = {}, []
-    for whole, each in sum_many(designs, source, runner):
-        for design, own in each.items():
-            fits[design] = Fit(Solution.of(Problem(design.model, *own)), (), source, runner)
-        # Solved on the shared sums too, they can share the work on each row. Q is the same.
-        robust = [] if covariance.is_classical else [d for d in each if fits[d].df_resid > 0]
-        if shared := {d: solutions_of(Solution.of(Problem(d.model, *whole))) for d in robust}:
-            groups.append(shared)
-    if groups:
-        solutions = [[one for own in group.values() for one in own] for group in groups]
-        found = map(iter, estimate_many(covariance, solutions, source, runner))
-        for group, sandwiches in zip(groups, found, strict=True):
-            for design, some in group.items():
-                fits[design] = replace(fits[design], robust=list(islice(sandwiches, len(some))))
+    fits = {
+        design: Fit(Solution.of(Problem(design.model, *summed)), (), source, runner)
+        for design, summed in sum_many(designs, source, runner).items()
+    }
+    if robust := [] if covariance.is_classical else [d for d in fits if fits[d].df_resid > 0]:
+        groups = [solutions_of(fits[design].solution) for design in robust]
+        found = estimate_many(covariance, groups, source, runner)
+        fits |= {d: replace(fits[d], robust=own) for d, own in zip(robust, found, strict=True)}
     return fits

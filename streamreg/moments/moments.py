@@ -145,7 +145,12 @@ class Moments(Pass):
         return batch
 
     def update(self, arrow: ArrowBatch) -> None:
-        self.add(self.read(arrow))
+        self.take_in(arrow)
+
+    def take_in(self, arrow: ArrowBatch) -> Batch:
+        """`update`, which gives the batch as it was summed."""
+        self.add(batch := self.read(arrow))
+        return batch
 
     def add(self, batch: Batch) -> None:
         self._add_tally(batch.tally)

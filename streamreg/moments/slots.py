@@ -18,7 +18,6 @@ from streamreg.formula import Factor
 from streamreg.kernels.cell_sums import Sparse
 from streamreg.kernels.compile import Codes, Integers
 from streamreg.moments.products import Products, dense_slots
-from streamreg.sources.arrays import take
 from streamreg.storage import checked, require
 
 _Sequence = TypeVar("_Sequence")
@@ -68,9 +67,8 @@ class Slots:
         """Those of some cells of each grouping, and the place here of each of their slots."""
         result = Slots(self.design)
         result.orders, result.preferred = dict(self.orders), dict(self.preferred)
-        for own, levels, codes in zip(result.levels, self.levels, cells, strict=True):
-            values = [take(column, codes) for column in levels.values]
-            own.restore({"values": values, "verbatim": levels.verbatim})
+        pairs = zip(self.levels, cells, strict=True)
+        result.levels = [levels.only(codes) for levels, codes in pairs]
         result._allocate()
         return result, result._places_in(self, cells)
 
@@ -91,6 +89,14 @@ class Slots:
                 within = larger.design.groupings[index].columns.index(places[column])
                 places[firsts + own] = larger.first_slots[index] + within
         return places
+
+    def include(self, smaller: Slots) -> tuple[Integers, list[Codes]]:
+        """As `merge`, for the slots of a design that this one holds."""
+        shared = Slots(smaller.design)
+        shared.take_from(self)
+        places, codes = shared.merge(smaller)
+        self._allocate()
+        return shared.take_from(self)[places], codes
 
     def _places_in(self, other: Slots, codes: Sequence[Codes | Integers]) -> Integers:
         places = np.arange(len(self))

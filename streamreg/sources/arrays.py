@@ -23,7 +23,7 @@ TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PROBE_ROWS = 1024
 _TRANSPOSE_BYTES = 256 << 10
-_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _INTERVAL = pa.month_day_nano_interval().id
 _WITHIN_A_DAY = re.compile(r"\d*(h|min|s|ms|us|ns)")
 
@@ -118,7 +118,7 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def _is_dictionary_of_views(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.DictionaryType) and kind.value_type in _WITHOUT_VIEWS
+    return isinstance(kind, pa.DictionaryType) and is_view(kind.value_type)
 
 
 def _is_unusual(kind: pa.DataType) -> bool:
@@ -155,8 +155,12 @@ def _durations(intervals: pa.Array) -> pa.Array:
     return from_numpy(np.ma.masked_array(spans, missing))
 
 
+def is_view(kind: pa.DataType) -> bool:
+    return kind.id in _WITHOUT_VIEWS
+
+
 def without_views(column: pa.Array) -> pa.Array:
-    return column.cast(_WITHOUT_VIEWS[column.type]) if column.type in _WITHOUT_VIEWS else column
+    return column.cast(_WITHOUT_VIEWS[column.type.id]) if is_view(column.type) else column
 
 
 def is_mapped(column: Any) -> bool:

@@ -81,6 +81,47 @@ def test_each_is_the_fit_of_ols(name, options, data):
 
 
 @pytest.mark.parametrize(
+    "options",
+    [{"vcov": "HC1", "weights": "w"}, {"vcov": "HC0", "freq_weights": "n"}, {"cluster": "worker"}],
+    ids=["HC1", "counts", "nested"],
+)
+def test_all_lists_at_once(options):
+    formulas = [each for name in LISTS if name != "slopes" for each in LISTS[name]]
+    data = batches(GAPPED.assign(n=GAPPED.w.round()))
+    for fit, formula in zip(sr.ols_many(formulas, data, **options), formulas, strict=True):
+        assert_close(fit.to_dict(), sr.ols(formula, data, **options).to_dict())
+
+
+def test_rows_that_were_left_out_are_read_as_they_pile_up(monkeypatch):
+    monkeypatch.setattr("streamreg.sources.splicing._WORTH_READING", 8_000)
+    assert_as_alone(LISTS["two effects"], batches(GAPPED), cluster="year")
+
+
+def test_a_change_to_a_row_that_only_a_smaller_model_uses_is_found():
+    calls, changed = [], GAPPED.assign(y=GAPPED.y + GAPPED.d.isna())
+
+    def read():
+        calls.append(1)
+        return changed if len(calls) > first_pass else GAPPED
+
+    first_pass = 99
+    sr.ols_many(formulas := ["y ~ x", "y ~ x + d"], read)
+    first_pass, calls[:] = len(calls), []
+    with pytest.raises(DataError, match="has changed"):
+        sr.ols_many(formulas, read, vcov="HC1")
+
+
+def test_robust_errors_keep_their_digits():
+    """Nearly collinear terms; a category with nearly no error; and one with a single row."""
+    is_quiet, near = WHOLE.kind == WHOLE.kind.iloc[0], WHOLE.x + 1e-7 * WHOLE.z1
+    data = WHOLE.assign(near=near, v=np.where(is_quiet, 1e-5, 1.0) * WHOLE.z2)
+    data["lone"] = np.where(np.arange(len(data)) == 3, "b", "a")
+    formulas = ["y ~ x + near", "y ~ x", "v ~ kind", "v ~ 0 + kind", "y ~ x + lone"]
+    for fit, formula in zip(sr.ols_many(formulas, data, vcov="HC1"), formulas, strict=True):
+        assert_allclose(fit.stderr, sr.ols(formula, data, vcov="HC1").stderr, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
     "vcov",
     [
         "HC3",

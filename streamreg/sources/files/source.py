@@ -6,19 +6,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 
 from streamreg.errors import UnknownNameError
 from streamreg.sources.arrays import decodable
-from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Spliced, Use
+from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Source, Use
 from streamreg.sources.columns import Selection, first_typed, loose, model_schema, select_from
 from streamreg.sources.files.datafile import DataFile, Keys, reading
 from streamreg.sources.files.file_set import FileSet, Listing, require_unchanged
 from streamreg.sources.files.hive import HiveKeys
-from streamreg.sources.sizes import batch_rows, bundles
+from streamreg.sources.sizes import bundles
+from streamreg.sources.splicing import joined
 
 SMALL_FILE_BYTES = 2 << 20
 _TINY_FILE_BYTES = 256 << 10
@@ -58,20 +59,23 @@ class Projection:
         row: int = 0,
         position: Callable[[str, int], Position] = Position,
     ) -> Generator[ArrowBatch, None, int]:
-        """Consecutive batches, projected and numbered from `row`. Returns the row after them.
-
-        A format gives its columns in one order, so only the first batch is looked at.
-        """
+        """Consecutive batches, projected and numbered from `row`. Returns the row after them."""
         for data in read:
-            if self._changes_nothing is None:
-                selection = self.selection
-                is_chosen = data.schema.names == selection.names == selection.roots
-                self._changes_nothing = is_chosen and decodable(data) is data
-            yield ArrowBatch(
-                data if self._changes_nothing else self.apply(data), position(file, row)
-            )
+            yield from self.undeleted(ArrowBatch(self.projected(data), position(file, row)), row)
             row += data.num_rows
         return row
+
+    def projected(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        """A format gives its columns in one order, so only the first batch is looked at."""
+        if self._changes_nothing is None:
+            selection = self.selection
+            is_chosen = data.schema.names == selection.names == selection.roots
+            self._changes_nothing = is_chosen and decodable(data) is data
+        return data if self._changes_nothing else self.apply(data)
+
+    def undeleted(self, arrow: ArrowBatch, first: int) -> Iterable[ArrowBatch]:
+        """What a table has kept of the file's rows from `first` on."""
+        return (arrow,)
 
 
 @dataclass(frozen=True)
@@ -287,48 +291,8 @@ class _SmallFiles(Partition):
 
     def batches(self, spare_cores: bool = False) -> Iterator[ArrowBatch]:
         batches = self._format.batches(self._files, self._scan, spare_cores)
-        return _joined(batches, self._scan.request.elements)
+        return joined(batches, self._scan.request.elements)
 
 
 def share_of_bundle(file: DataFile) -> float:
     return max(file.size / _BUNDLE_BYTES, 1 / _BUNDLE_FILES)
-
-
-def _joined(batches: Iterable[ArrowBatch], elements: int) -> Iterator[ArrowBatch]:
-    """The same rows, with neighbours of one schema in one batch up to the usual size."""
-    run: list[ArrowBatch] = []
-    schema, rows_left = None, 0
-    for batch in batches:
-        data = batch.data
-        if data.num_rows > rows_left or data.schema != schema or _has_other_levels(run, data):
-            yield from _concatenated(run)
-            run, schema = [], data.schema
-            rows_left = batch_rows(len(schema) + elements) if _may_join(schema) else 0
-        run.append(batch)
-        rows_left -= data.num_rows
-    yield from _concatenated(run)
-
-
-def _has_other_levels(run: list[ArrowBatch], data: pa.RecordBatch) -> bool:
-    """Joining pandas categoricals with other levels would make up an order for them."""
-    if not run or b'"categorical"' not in (data.schema.metadata or {}).get(b"pandas", b""):
-        return False
-    pairs = zip(run[0].data.columns, data.columns, strict=True)
-    return any(pa.types.is_dictionary(a.type) and a.dictionary != b.dictionary for a, b in pairs)
-
-
-def _may_join(schema: pa.Schema) -> bool:
-    """Joined dictionaries could lose their order, or outgrow narrow indices."""
-    dictionaries = filter(pa.types.is_dictionary, schema.types)
-    return not any(each.ordered or each.index_type != pa.int32() for each in dictionaries)
-
-
-def _concatenated(run: list[ArrowBatch]) -> list[ArrowBatch]:
-    if len(run) < 2:
-        return run
-    parts, starts = [batch.data for batch in run], [batch.start for batch in run]
-    offsets = list(accumulate((part.num_rows for part in parts[:-1]), initial=0))
-    try:
-        return [ArrowBatch(pa.concat_batches(parts), Spliced(starts[0].file, 0, starts, offsets))]
-    except pa.ArrowException:  # Such as dictionaries that hold a null.
-        return run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.kernels.compile import Integers
-from streamreg.sources.arrays import decodable, from_numpy, record_batch
-from streamreg.sources.base import ArrowBatch, Partition, Position
+from streamreg.sources.arrays import decodable, record_batch
+from streamreg.sources.base import ArrowBatch, Partition
 from streamreg.sources.columns import Selection
 from streamreg.sources.files.datafile import DataFile
 from streamreg.sources.files.source import Projection, Scan
 from streamreg.sources.formats.parquet import TEXT_TYPES, Parquet
+from streamreg.sources.splicing import taken
 from streamreg.sources.tables.deletions import deleted_rows
 from streamreg.sources.tables.table_schema import Column, StoredFields
 
@@ -122,46 +123,17 @@ class _TableProjection(Projection):
         columns = [supply.values(data) for supply in self.supplies.values()]
         return record_batch(columns, list(self.supplies), data.num_rows)
 
-    def batches(
-        self,
-        read: Iterable[pa.RecordBatch],
-        file: str,
-        row: int = 0,
-        position: Callable[[str, int], Position] = Position,
-    ) -> Generator[ArrowBatch, None, int]:
+    def projected(self, data: pa.RecordBatch) -> pa.RecordBatch:
         names = list(self.supplies)
-        is_plain = self.selection.names == self.selection.roots == names
-        for data in read:
-            rows, kept = data.num_rows, self._kept(row, data.num_rows)
-            if not (is_plain and data.schema.names == names):
-                data = self.apply(data)
-            data = decodable(data)
-            if kept is None:
-                yield ArrowBatch(data.replace_schema_metadata(), position(file, row))
-            elif len(kept):
-                columns = [_taken(column, kept) for column in data.columns]
-                yield ArrowBatch(record_batch(columns, names, len(kept)), _Thinned(file, row, kept))
-            row += rows
-        return row
+        is_plain = data.schema.names == self.selection.names == self.selection.roots == names
+        return decodable(data if is_plain else self.apply(data)).replace_schema_metadata()
 
-    def _kept(self, first: int, rows: int) -> Integers | None:
-        """Which of a batch's rows are not deleted; None for all."""
+    def undeleted(self, arrow: ArrowBatch, first: int) -> Iterable[ArrowBatch]:
         if self.deleted is None:
-            return None
+            return (arrow,)
+        rows = arrow.data.num_rows
         start, stop = np.searchsorted(self.deleted, [first, first + rows])
         if start == stop:
-            return None
-        return np.delete(np.arange(rows), self.deleted[start:stop] - first)
-
-
-def _taken(column: pa.Array, rows: Integers) -> pa.Array:
-    is_view = pa.types.is_string_view(column.type)  # which Arrow cannot take from
-    return (column.cast(pa.large_string()) if is_view else column).take(from_numpy(rows))
-
-
-@dataclass(frozen=True)
-class _Thinned(Position):
-    kept: Integers = field(compare=False)
-
-    def row(self, index: int) -> int:
-        return super().row(int(self.kept[index]))
+            return (arrow,)
+        kept = np.delete(np.arange(rows), self.deleted[start:stop] - first)
+        return [taken(arrow, kept)] if len(kept) else ()
