@@ -124,7 +124,7 @@ def _sparse_matrices(data: pa.Table) -> None:
     # The residuals of a nearly perfect fit are computed in double-double.
     ols("y ~ words", rows | {"y": words.sum(axis=1) + 1e-7 * rows["y"]}, vcov="HC1")
     ols("y ~ words | many", rows, vcov="HC3").with_vcov(Cluster("many"))
-    ols_by("y ~ words", rows, "many").predict(rows).to_arrow()
+    ols_by("y ~ words", rows, "many", vcov="HC1").predict(rows).to_arrow()
 
 
 def _groups(data: pa.Table) -> None:

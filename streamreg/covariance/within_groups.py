@@ -21,15 +21,20 @@ from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.effect_sums import add_rows
 from streamreg.kernels.group_coordinates import CellSlots, add_outer_products, project_rows
 from streamreg.kernels.group_solutions import GroupBases, GroupSolutions
+from streamreg.kernels.sparse_rows import Compressed, project_by_group_exactly
+from streamreg.kernels.workspace import padded
 from streamreg.moments import Slots
-from streamreg.moments.records import kept_rows
+from streamreg.moments.records import Records, kept_rows
 from streamreg.solve.groups import GroupSolver
+from streamreg.solve.sparse_operands import most_rows
 from streamreg.sources import ArrowBatch, Position, Request, Source
 from streamreg.sources.arrays import from_numpy, take, values_view
 from streamreg.storage import checked
 
 _PINNED = 1 - 1e-12  # the leverage that counts as 1, as in `RowBlock`
 _RESOLVED = 1e-18  # of the explained squares: a smaller SSE is not known to six digits
+_WITHOUT_LEVERAGE = Heteroscedastic(0), Heteroscedastic(1)
+_FEW_TERMS = 32  # up to which a sparse row's products are taken among its coordinates
 
 
 def require_by_group(covariance: Covariance, what: str, clusters: bool = True) -> None:
@@ -129,12 +134,20 @@ class GroupMeats:
         self._scores = [np.zeros((0, terms)) for _ in self._levels]
         self._meat = np.zeros((0 if ids else len(observations), terms, terms))
         self._unknown = np.zeros((0, terms, terms))
+        self._by_slot = Records.zeros(bases.axes.shape[2])
+        """The part of the meat that sparse rows have given, before it is turned to the bases."""
         self._tallies = np.zeros((len(observations), 2))
         """The observations that were seen, and their squared residuals over σ̂²."""
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in (self._meat, self._tallies, *self._scores))
+        parts: list[Any] = [self._meat, self._by_slot, self._tallies, *self._scores]
+        return sum(each.nbytes for each in parts)
+
+    @property
+    def is_about_zero(self) -> bool:
+        """As the sums of sparse rows are. Only then do rows stay sparse about the origins."""
+        return not self._bases.origins.any()
 
     def fresh(self) -> GroupMeats:
         given = self._solved, self._bases, self._observations, self._frequency
@@ -152,7 +165,35 @@ class GroupMeats:
         projected = np.empty((len(groups), self._meat.shape[1] + 1))
         slots = np.zeros((2, 1, self._bases.axes.shape[2]))
         project_rows(rows, cells, groups, self._bases, slots, projected)
-        weights, residual = rows[:, 0, 0].copy(), projected[:, -1] * self._scales[groups]
+        squares = self._add_projected(projected, rows[:, 0, 0].copy(), groups, ids or {})
+        if squares is not None:
+            add_outer_products(projected, squares, groups, self._meat)
+
+    def add_sparse(
+        self, rows: Compressed, weights: Floats, groups: Codes, ids: Mapping[str, pa.Array]
+    ) -> None:
+        count = self._meat.shape[1] + 1
+        is_wide = count > _FEW_TERMS
+        needs_coordinates = not is_wide or self._covariance not in _WITHOUT_LEVERAGE
+        width = count if needs_coordinates else 1
+        for start in range(0, len(groups), step := most_rows(width)):
+            own, part = groups[start : start + step], slice(start, start + step)
+            some = rows._replace(starts=rows.starts[start : start + step + 1])
+            firsts, projected = (own + np.int64(1)) * count - width, np.empty((len(own), width))
+            project_by_group_exactly(some, firsts, self._bases.axes, projected)
+            clusters = {name: each[part] for name, each in ids.items()}
+            squares = self._add_projected(projected, weights[part], own, clusters)
+            if squares is not None and is_wide:
+                self._by_slot.extend(len(self._meat))
+                self._by_slot.add_sparse(some, squares, own, squares > 0)
+            elif squares is not None:
+                add_outer_products(projected, squares, own, self._meat)
+
+    def _add_projected(
+        self, projected: Floats, weights: Floats, groups: Codes, ids: Mapping[str, pa.Array]
+    ) -> Floats | None:
+        """Without clusters, it returns the weight that each row's products are to have."""
+        residual = projected[:, -1] * self._scales[groups]
         precision, scores = 1.0 if self._frequency else weights, weights * residual
         copies = weights if self._frequency else np.ones(len(groups))
         add_rows(self._tallies, groups, np.column_stack([copies, scores * residual]))
@@ -163,17 +204,22 @@ class GroupMeats:
                 leverage = precision * np.einsum("rj,rj->r", coordinates, coordinates)
                 squares /= np.where(pinned := leverage > _PINNED, np.inf, 1 - leverage) ** power
                 if pinned.any():
-                    add_outer_products(projected, pinned * weights, groups, self._all_unknown())
-            add_outer_products(projected, squares, groups, self._meat)
+                    given = projected[pinned], weights[pinned], groups[pinned]
+                    add_outer_products(*given, self._all_unknown())
+            return squares
         for index, levels in enumerate(self._levels):
-            labels = [from_numpy(groups), *((ids or {})[name] for name in levels.names[1:])]
+            labels = [from_numpy(groups), *(ids[name] for name in levels.names[1:])]
             codes = np.empty(len(groups), np.int32)
             levels.encode(labels, np.ones(len(groups), bool), Position(None, 0), codes)
             self._add_scores(index, codes, coordinates * scores[:, None])
+        return None
 
     def merge(self, later: GroupMeats) -> None:
         self._meat += later._meat
         self._tallies += later._tallies
+        if count := later._by_slot.count:
+            self._by_slot.extend(count)
+            self._by_slot.merge(later._by_slot, np.arange(count, dtype=np.int32))
         if len(later._unknown):
             self._all_unknown()[:] += later._unknown
         for index, levels in enumerate(self._levels):
@@ -204,7 +250,15 @@ class GroupMeats:
             return self._clustered(covariance, (nobs - 1) / np.maximum(df, 1))
         factor = nobs / np.maximum(df, 1) if covariance == Heteroscedastic(1) else np.ones(len(df))
         meat, none = self._meat * factor[:, None, None], np.empty((len(df), 0))
+        for group in np.flatnonzero(self._by_slot.observations).tolist():
+            meat[group] += factor[group] * self._in_basis(group)
         return GroupErrors.of(meat, df, factor, self._unknown, none, self._bases)
+
+    def _in_basis(self, group: int) -> Floats:
+        terms, slots = self._meat.shape[1], self._by_slot.columns
+        axes, first = np.zeros((2, terms, padded(slots))), group * (terms + 1)
+        axes[..., :slots] = self._bases.axes[:, first : first + terms]
+        return self._by_slot.geometry(group).gram_among(axes)
 
     def _clustered(self, covariance: Cluster, factor: Floats) -> GroupErrors:
         """With the factors and the repair of `Cluster`."""
@@ -251,7 +305,8 @@ class _GroupScores(Pass):
 
     @property
     def request(self) -> Request:
-        return self._slots.design.request
+        design = self._slots.design
+        return design.sparse_request() if self.meats.is_about_zero else design.request
 
     @property
     def nbytes(self) -> int:
@@ -266,7 +321,13 @@ class _GroupScores(Pass):
             self._slots.encode(batch)
             ids = {name: take(batch.data.column(name), kept) for name in self._ids}
             groups = self._groups.codes_of_kept(batch)
-            self.meats.add(kept_rows(batch), groups, self._cells(batch, kept), ids)
+            if batch.sparse:
+                rows = batch.nonzeros(self._slots.sparse, np.zeros(len(batch.multiplied))).rows
+                rows = rows._replace(starts=rows.starts[np.append(kept, len(batch))])
+                weights = batch.weights[kept] if len(batch.weights) else np.ones(len(kept))
+                self.meats.add_sparse(rows, weights, groups, ids)
+            else:
+                self.meats.add(kept_rows(batch), groups, self._cells(batch, kept), ids)
 
     def _cells(self, batch: Batch, kept: Integers) -> CellSlots:
         entries, firsts = self._slots.sparse.entries, self._slots.first_slots

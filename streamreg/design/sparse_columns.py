@@ -17,11 +17,14 @@ from streamreg.kernels.tiles import BatchView
 from streamreg.kernels.workspace import workspace
 from streamreg.sources.list_columns import Packed
 
+# A product among a sparse row's entries costs about as much as the square of this in a dense tile.
+_FEW = 8
+
 
 def may_be_sparse(layout: Layout) -> frozenset[str]:
     """The columns and elements that are terms as they are, and have no other part in the model.
 
-    With them come the vectors that they are elements of.
+    With them come the vectors of which few elements have another part.
     """
     model, rules = layout.model, layout.rules
     uses = Counter(column for factor in model.factors for column in factor.expression.columns)
@@ -36,8 +39,10 @@ def may_be_sparse(layout: Layout) -> frozenset[str]:
         if (name := factor.name) == factor.expression.column and uses[name] == products[name] == 1
     }
     plain -= taken
-    elements = elements_among(plain, dict(layout.spec.lengths))
-    return frozenset(plain.union(vector for vector, _ in elements.values()))
+    lengths = dict(layout.spec.lengths)
+    others = elements_among({*uses, *filter(None, taken)} - plain, lengths).values()
+    dense = Counter(vector for vector, _ in others)
+    return frozenset(plain.union(v for v, n in lengths.items() if dense[v] <= max(_FEW, n // _FEW)))
 
 
 class Nonzeros(NamedTuple):

@@ -127,11 +127,26 @@ def project_exactly(rows: Compressed, directions: Floats, out: Floats) -> None:
     """out[k, r] = directions[k] · z of row r"""
     for k in range(len(out)):
         for r in range(out.shape[1]):
-            total = 0.0, 0.0
-            for a in range(rows.starts[r], rows.starts[r + 1]):
-                value = rows.values[0, a], rows.values[1, a]
-                total = dd.add(total, dd.multiply(dd.get(directions, k, rows.slots[a]), value))
-            out[k, r] = total[0]
+            out[k, r] = _times_row(rows, r, directions, k)
+
+
+@kernel
+def project_by_group_exactly(
+    rows: Compressed, firsts: Integers, directions: Floats, out: Floats
+) -> None:
+    """out[r, k] = directions[firsts[r] + k] · z of row r"""
+    for k in range(out.shape[1]):
+        for r in range(len(out)):
+            out[r, k] = _times_row(rows, r, directions, firsts[r] + k)
+
+
+@inline
+def _times_row(rows: Compressed, r: int, directions: Floats, k: int) -> float:
+    found = 0.0, 0.0
+    for a in range(rows.starts[r], rows.starts[r + 1]):
+        value = rows.values[0, a], rows.values[1, a]
+        found = dd.add(found, dd.multiply(dd.get(directions, k, rows.slots[a]), value))
+    return found[0]
 
 
 @kernel

@@ -49,7 +49,7 @@ def with_constants(spec: Spec, source: Source, runner: Runner) -> Spec:
             own = replace(spec, model=Model(factor, True, ()), rules=rules, kinds=kinds)
             means.append(Moments(design_of(own)))
         columns = {name: uses[name] for each in means for name in each.design.request.columns}
-        request = replace(spec.request, columns=columns)
+        request = replace(spec.request, columns=columns, sparse=frozenset(dict(spec.lengths)))
         means = [*runner.fold(Together(means, request, "Constants"), source).parts]
         summaries = (
             _summary(*pair, source, request, runner) for pair in zip(pending, means, strict=True)

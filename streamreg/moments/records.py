@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamreg.design import Batch, grown
 from streamreg.kernels.accumulate import LARGEST
 from streamreg.kernels.cell_sums import NO_CATEGORIES
-from streamreg.kernels.compile import Codes, Floats
+from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.kernels.group_sums import (
     OBSERVATIONS,
     ORIGIN,
@@ -30,8 +30,10 @@ from streamreg.kernels.group_sums import (
 )
 from streamreg.kernels.origins import scale_sums
 from streamreg.kernels.sparse_groups import accumulate_sparse_groups
+from streamreg.kernels.sparse_rows import Compressed
 from streamreg.kernels.tiles import BatchView
-from streamreg.kernels.workspace import workspace
+from streamreg.kernels.workspace import padded, workspace
+from streamreg.moments.geometry import Geometry
 from streamreg.storage import checked, require
 
 SPARE_ROWS = 8
@@ -100,15 +102,28 @@ class Records:
         matrices[:, :, 1:] += origins[:, None] * matrices[:, :, :1]
         return matrices
 
+    def geometry(self, record: int) -> Geometry:
+        """About the record's origins."""
+        size = padded(self.columns)
+        lower, sums = np.tril_indices(self.columns), np.zeros((2, size, size))
+        sums[:, lower[0], lower[1]] = sums[:, lower[1], lower[0]] = self.sums[:, record]
+        return Geometry.of(sums)
+
     def add(self, batch: Batch, codes: Codes, frequency: bool) -> None:
-        if not batch.sparse:
+        if batch.sparse:
+            rows = batch.nonzeros(NO_CATEGORIES, np.zeros(self.columns)).rows
+            self.add_sparse(rows, batch.weights, codes, batch.keep, frequency)
+        else:
             self.add_view(batch.view(weighted=False), batch.weights, codes, frequency)
-            return
-        rows, work = batch.nonzeros(NO_CATEGORIES, np.zeros(self.columns)).rows, (4, self.columns)
-        kept = np.flatnonzero(batch.keep)
+
+    def add_sparse(
+        self, rows: Compressed, weights: Floats, codes: Codes, keep: Mask, frequency: bool = False
+    ) -> None:
+        """The rows are about zero."""
+        kept, work = np.flatnonzero(keep), np.zeros((4, self.columns))
         order = kept[np.argsort(codes[kept], kind="stable")]
-        given = rows, batch.weights, order, np.bincount(codes[kept]).cumsum()
-        accumulate_sparse_groups(*given, frequency, self.table, np.zeros(work))
+        ends = np.bincount(codes[kept]).cumsum()
+        accumulate_sparse_groups(rows, weights, order, ends, frequency, self.table, work)
 
     def add_view(
         self, view: BatchView, weights: Floats, codes: Codes, frequency: bool = False

@@ -20,7 +20,7 @@ class FittedByGroup:
         self.ids = self._levels.names
         parts = solver.parts(np.arange(self._levels.count, dtype=np.int32))
         self._directions = np.concatenate(list(map(solver.fitted_directions, parts)))
-        self._dense = self._directions[:, : len(solver.sums.pooled.origin)].copy()
+        self._dense = np.ascontiguousarray(self._directions[:, : len(solver.sums.pooled.origin)])
 
     def __call__(self, block: RowBlock) -> Floats:
         batch, keep, slots = block.batch, block.keep.copy(), block.model.slots

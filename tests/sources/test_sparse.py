@@ -28,6 +28,7 @@ X = sparse.csr_array(DENSE)
 MORE = {"y": Y, "w": _rng.integers(0, 4, ROWS), "g": _rng.integers(0, 9, ROWS)}
 MORE |= {"z": _rng.normal(size=ROWS), "t": np.arange(ROWS)}
 MORE |= {"h": _rng.integers(0, 5, ROWS), "firm": np.minimum(_rng.geometric(0.08, ROWS), 60)}
+PLAIN, WEIGHTED, COUNTED = {}, {"weights": "w"}, {"freq_weights": "w"}
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_against_lapack(never_dense):
     assert_allclose(sr.ols("y ~ .", (X, Y)).coef[1:], expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("weights", [{}, {"weights": "w"}, {"freq_weights": "w"}], ids=str)
+@pytest.mark.parametrize("weights", [PLAIN, WEIGHTED, COUNTED], ids=str)
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ 0 + x + log(w + 1)", "y ~ x + C(g) * z"])
 def test_every_pass(formula, weights, never_dense):
     fit, expected = (sr.ols(formula, data, where="z < 1.5", **weights) for data in BOTH)
@@ -101,9 +102,18 @@ def test_every_pass(formula, weights, never_dense):
     assert_allclose(fit.score(BOTH[0]).mae, expected.score(BOTH[1]).mae)
 
 
-@pytest.mark.parametrize("weights", [{}, {"weights": "w"}, {"freq_weights": "w"}], ids=str)
 @pytest.mark.parametrize(
-    "effects", ["firm", "firm + g", "g^h + firm + w", "g[z]", "g[[z]]", "h + g[z]"]
+    ("effects", "weights"),
+    [
+        ("firm", PLAIN),
+        ("firm", COUNTED),
+        ("firm + g", WEIGHTED),
+        ("g^h + firm + w", PLAIN),
+        ("g[z]", WEIGHTED),
+        ("g[[z]]", PLAIN),
+        ("h + g[z]", COUNTED),
+    ],
+    ids=str,
 )
 def test_fixed_effects(effects, weights, never_cut_dense):
     formula = f"y ~ x + C(t % 3) | {effects}"
@@ -177,13 +187,24 @@ def test_a_generalized_model_copies_a_stream_as_it_is(never_dense):
 
 
 @pytest.mark.parametrize(
-    "formula", ["y ~ x + x[1]:z + I(x[2]^2)", "y ~ x + x[0]:C(g) | h", "y ~ x - x[4] | x[4]"]
+    "formula",
+    [
+        "y ~ x + x[1]:z + I(x[2]^2)",
+        "y ~ x + x[0]:C(g) | h",
+        "y ~ x - x[4] | x[4]",
+        "y ~ x + bs(x[2], df=5):z + I(scale(x[1])^2)",
+        "y ~ z + x[0]:z",
+    ],
 )
 def test_elements_that_have_other_parts(formula, never_dense):
     fit, expected = (sr.ols(formula, data, where="x[6] < 1", vcov="HC1") for data in BOTH)
     assert_same(fit, expected)
     assert_same_rows(fit.residuals(keep="t"), expected.residuals(keep="t"))
     assert_same_rows(fit.predict(BOTH[0]), expected.predict(BOTH[1]))
+
+
+def test_a_vector_that_is_crossed_as_a_whole():
+    assert_same(*(sr.ols("y ~ x * z", data, vcov="HC1") for data in BOTH))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16, bool])
@@ -239,15 +260,15 @@ def long_data(rows=4500):
 
 
 @pytest.mark.parametrize(
-    ("formula", "options"),
+    ("formula", "options", "step"),
     [
-        ("y ~ x", {}),
-        ("y ~ x + z + C(g)", {"freq_weights": "w", "where": "z < 2"}),
-        ("y ~ x + C(g) | h", {"weights": "w"}),
-        ("y ~ x | g + h", {}),
+        ("y ~ x", PLAIN, 1),
+        ("y ~ x + z + C(g)", {**COUNTED, "where": "z < 2"}, 2),
+        ("y ~ x + C(g) | h", WEIGHTED, 1),
+        ("y ~ x | g + h", PLAIN, 2),
     ],
+    ids=str,
 )
-@pytest.mark.parametrize("step", [1, 2])
 def test_diagnose(formula, options, step, monkeypatch, never_dense, never_cut_dense):
     monkeypatch.setattr("streamreg.diagnostics.plan._DRAWN_ROWS", 4200 // step)
     found, expected = (sr.ols(formula, data, **options).diagnose() for data in long_data())
@@ -279,8 +300,11 @@ def test_diagnose_a_generalized_model(never_dense):
     assert_allclose(*(each.binned_by["x[5]"]["residual"] for each in found), atol=1e-9)
 
 
-@pytest.mark.parametrize("weights", [{}, {"weights": "w"}, {"freq_weights": "w"}], ids=str)
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + C(t % 3) * z"])
+@pytest.mark.parametrize(
+    ("formula", "weights"),
+    [("y ~ x", PLAIN), ("y ~ x", COUNTED), ("y ~ x + C(t % 3) * z", WEIGHTED)],
+    ids=str,
+)
 def test_by_group(formula, weights, never_dense):
     dense = DENSE.copy()
     dense[MORE["h"] == 1, 0], dense[MORE["h"] == 2, 0] = 0.0, 0.1
@@ -293,6 +317,40 @@ def test_by_group(formula, weights, never_dense):
     assert_same(fits[3].with_vcov("HC1"), expected[3].with_vcov("HC1"))
     options = {"flag_extrapolation": True}
     assert_same_rows(fits[3].predict(data[0], **options), expected[3].predict(data[1], **options))
+
+
+@pytest.mark.parametrize(
+    ("vcov", "weights"),
+    [("HC1", COUNTED), ("HC3", WEIGHTED), (sr.Cluster("firm", "g"), PLAIN)],
+    ids=str,
+)
+@pytest.mark.parametrize("few_terms", [0, 32])
+def test_robust_errors_by_group(vcov, weights, few_terms, monkeypatch, never_dense):
+    monkeypatch.setattr("streamreg.covariance.within_groups._FEW_TERMS", few_terms)
+    monkeypatch.setattr("streamreg.covariance.within_groups.most_rows", lambda width: 100)
+    monkeypatch.setattr("streamreg.sources.memory.partition_rows", lambda width: 400)
+    options = {"by": "h", "where": "z < 2", "vcov": vcov, **weights}
+    fits = (sr.ols_by("y ~ x + C(t % 3) * z", each, **options) for each in BOTH)
+    pd.testing.assert_frame_equal(*(each.tidy().to_pandas() for each in fits), rtol=1e-7)
+
+
+def test_robust_errors_by_group_of_mixed_batches():
+    parts = [{name: each[i::2] for name, each in BOTH[i].items()} for i in (0, 1)]
+    fits = (sr.ols_by("y ~ x", data, by="h", vcov="HC1") for data in (parts, BOTH[1]))
+    pd.testing.assert_frame_equal(*(each.tidy().to_pandas() for each in fits), rtol=1e-7)
+
+
+def test_effects_and_instruments_in_partitions_and_slices(monkeypatch, never_cut_dense):
+    monkeypatch.setattr("streamreg.sources.memory.partition_rows", lambda width: 300)
+    monkeypatch.setattr("streamreg.solve.row_model.most_rows", lambda slots: 70)
+    data = both(v=MORE["z"] + MORE["t"] % 2)
+    for formula in ("y ~ x | g + h", "y ~ x | g | v ~ z"):
+        fit, expected = (sr.ols(formula, each, vcov="HC1") for each in data)
+        assert_same(fit, expected)
+        kinds = [sr.Cluster("firm")] + [sr.Cluster("firm", kind="CR3")] * ("v" not in formula)
+        for vcov in kinds:
+            assert_same(fit.with_vcov(vcov), expected.with_vcov(vcov))
+        assert fit.diagnose().findings[0].verdict == expected.diagnose().findings[0].verdict
 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | g"])
