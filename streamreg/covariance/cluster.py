@@ -16,6 +16,7 @@ import numpy as np
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.cluster_blocks import ClusterBlocks
 from streamreg.covariance.cluster_products import ClusterProducts
+from streamreg.covariance.pair_scores import PairScores
 from streamreg.covariance.scores import LevelScores
 from streamreg.design import Layout, Levels, RowRules
 from streamreg.errors import DataError, ModelError
@@ -81,7 +82,8 @@ class Cluster(Covariance):
             for effect, column in product(in_doubt, range(len(self.columns)))
         )
         if self.kind == "CR1":
-            return [*(LevelScores(way, row_model) for way in ways), *nestings]
+            scores = ((PairScores if way[1:] else LevelScores)(way, row_model) for way in ways)
+            return [*scores, *nestings]
         effects = columns_of_effects(row_model.design)
         tables = (
             ClusterProducts(w, row_model, all({*w} <= each for each in effects)) for w in ways

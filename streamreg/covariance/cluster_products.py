@@ -12,6 +12,8 @@ from streamreg.covariance.group_scores import group_scores
 from streamreg.covariance.scores import coarser_codes
 from streamreg.design import Levels, grown
 from streamreg.design.key_table import ALL, KeyTable
+from streamreg.engine import most_combinations
+from streamreg.errors import ModelError
 from streamreg.kernels.batch_memory import view_of_matrix
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.effect_sums import add_rows
@@ -19,6 +21,8 @@ from streamreg.moments import GroupMoments
 from streamreg.moments.records import Records
 from streamreg.solve import RowBlock, RowModel, Solution
 from streamreg.storage import checked, require
+
+_ALWAYS_FEW = 1 << 16  # combinations
 
 
 class EffectCells:
@@ -71,7 +75,7 @@ class ClusterProducts:
     def __init__(self, names: Sequence[str], row_model: RowModel, are_nested: bool) -> None:
         """Effects that are all known to lie within the clusters need no sums."""
         self.names, self.levels, self.rank = names, Levels(names), len(row_model.axes)
-        design = row_model.design
+        design, self._rows = row_model.design, row_model.rows
         constants = [(effect, 0) for effect, has in enumerate(design.has_constants) if has]
         self._effects = [] if are_nested else [*constants, *design.slopes]
         """For each constant and slope: its fixed effect, and the dense column of its variable."""
@@ -90,6 +94,16 @@ class ClusterProducts:
     @property
     def nbytes(self) -> int:
         return self._records.nbytes + sum(e.sums.nbytes + 32 * len(e.sums) for e in self._cells)
+
+    def require_small(self) -> None:
+        levels = sum(self._sizes) + len(self) * (len(self.names) == 1)
+        count = max([len(self), *(len(cells.sums) for cells in self._cells)])
+        if count > max(most_combinations(levels, self._rows), _ALWAYS_FEW):
+            raise ModelError(
+                "CR3 and the wild bootstrap need sums for each combination of clusters and fixed "
+                f"effects, and these are too many to bring from Spark: {count:,} or more in "
+                f"{self._rows:,} rows. Use CR1, or pass frame.toArrow()."
+            )
 
     def matrices(self, clusters: slice) -> Floats:
         """By cluster, Σ w·v·vᵀ for v = [Q, e/σ̂]. The last entry may be left out."""

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
-from itertools import groupby
-from operator import iadd, itemgetter
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.periods import Periods, bartlett, describe_lags, periods_of, require_lags
 from streamreg.design import Levels, RowRules
-from streamreg.engine import Bulk, Held, rows_by_key
+from streamreg.engine import Bulk, Held, in_buckets
 from streamreg.errors import DataError, ModelError
 from streamreg.formula import Model
 from streamreg.kernels.batch_memory import view_of_matrix
@@ -118,7 +117,7 @@ class _TimedScores(Bulk):
 
     @property
     def nbytes(self) -> int:
-        return sum(records.nbytes for records in self.rows.held)
+        return self.rows.nbytes
 
     def update(self, block: RowBlock) -> None:
         records = np.zeros(np.count_nonzero(block.keep), self.rows.dtype)
@@ -133,7 +132,8 @@ class _TimedScores(Bulk):
         self.rows.merge(later.rows)
 
     def take(self) -> list[Any]:
-        return [self.rows.taken()]
+        runs = list(self.rows.taken())
+        return [np.concatenate(runs)] if runs else []
 
     def settle(self, held: Held) -> None:
         """An error waits, since the pass may have a better one: that rows lack a time."""
@@ -141,8 +141,11 @@ class _TimedScores(Bulk):
             return
         try:
             lagged = self._lagged()
-            with closing(held.grouped(lagged.split, lagged.buckets)) as buckets:
-                meat = buckets.fold(lagged.meat_of_buckets, iadd, 8 * self._size**2)
+            with (
+                closing(held.map(lagged.in_units)) as runs,
+                closing(in_buckets(runs, "unit", self.rows.count)) as buckets,
+            ):
+                meat = buckets.fold(lagged.meat, iadd, 8 * self._size**2)
             self._settled = meat, lagged.periods
         except DataError as error:
             self._settled = error
@@ -152,10 +155,12 @@ class _TimedScores(Bulk):
             raise self._settled
         if self._settled:
             return self._settled
-        lagged, meat = self._lagged(), np.zeros((self._size, self._size))
-        for records in self.rows.drained():
-            meat += lagged.meat(records)
-        return meat, lagged.periods
+        lagged, rows = self._lagged(), self.rows
+        if not self._unit and rows.count > 1:
+            rows = rows.fresh()
+            for records in lagged.in_units(self.rows.taken()):
+                rows.append(records, 1)
+        return lagged.meat(rows.drained()), lagged.periods
 
     def _lagged(self) -> _Lagged:
         return _Lagged(self.times, self._unit, self._lags, self._size, self.rows.count)
@@ -169,13 +174,13 @@ class _Lagged:
         self.periods, self._lags, self._size = periods_of(self._times, self._time), lags, size
         known = times.fingerprints(np.arange(times.count, dtype=np.int32))
         self._known, self._codes = np.sort(known), np.argsort(known)
-        self.buckets = buckets
+        self._span = max(-(-times.count // buckets), lags)
 
     def _codes_of(self, records: Any) -> Integers:
         places: Integers = np.searchsorted(self._known, records["time"])
         return self._codes.take(places, mode="clip")
 
-    def meat(self, records: Any) -> Floats:
+    def _within_units(self, records: Any) -> Floats:
         codes, numbers = self._codes_of(records), self.periods.numbers
         order = np.lexsort((numbers[codes], records["unit"]))
         codes, units = codes[order], records["unit"][order]
@@ -183,32 +188,33 @@ class _Lagged:
             raise self._repeated(int(codes[twice.argmax()]))
         return bartlett(records["scores"][order], numbers[codes], self._lags, units)
 
-    def split(self, runs: Iterable[Any]) -> Iterator[tuple[int, tuple[Any, bool]]]:
-        """By bucket, records and whether they are only lent to it.
+    def in_units(self, runs: Iterable[Any]) -> Iterator[Any]:
+        """One series is cut into spans of time, which then serve as its units.
 
-        One series is cut into spans of time, each of which borrows the last rows of the one before.
+        Each borrows the last rows of the one before. Their pairs with each other have been counted,
+        so they are also in a negative unit, whose meat is subtracted.
         """
         if self._unit:
-            for records in runs:
-                for key, rows in rows_by_key(records["unit"] % self.buckets):
-                    yield key, (records[rows], False)
+            yield from runs
             return
         by_code = np.argsort(np.argsort(self.periods.numbers))
-        span = max(-(-len(by_code) // self.buckets), self._lags)
         for records in runs:
-            ranks = by_code[self._codes_of(records)]
-            for key, rows in rows_by_key(ranks // span):
-                yield key, (records[rows], False)
-                if (end := (key + 1) * span) < len(by_code):
-                    yield key + 1, (records[rows[ranks[rows] >= end - self._lags]], True)
+            own, ranks = records.copy(), by_code[self._codes_of(records)]
+            own["unit"] = ranks // self._span
+            ends = (own["unit"] + 1) * self._span
+            lent = own[(ranks >= ends - self._lags) & (ends < len(by_code))]
+            lent["unit"] += 1
+            counted = lent.copy()
+            counted["unit"] *= -1
+            yield np.concatenate([own, lent, counted])
 
-    def meat_of_buckets(self, pairs: Iterable[tuple[int, tuple[Any, bool]]]) -> Floats:
+    def meat(self, buckets: Iterable[Any]) -> Floats:
         meat = np.zeros((self._size, self._size))
-        for _, bucket in groupby(pairs, itemgetter(0)):
-            parts = [part for _, part in bucket]
-            meat += self.meat(np.concatenate([records for records, _ in parts]))
-            if lent := [records for records, is_lent in parts if is_lent]:
-                meat -= self.meat(np.concatenate(lent))
+        for records in buckets:
+            if not self._unit and (counted := records["unit"] < 0).any():
+                meat += self._within_units(records[~counted]) - self._within_units(records[counted])
+            else:
+                meat += self._within_units(records)
         return meat
 
     def _repeated(self, code: int) -> DataError:

@@ -17,13 +17,13 @@ from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.effect_sweeps import renumber, transfer
 from streamreg.kernels.workspace import aligned_zeros
 from streamreg.sources.sizes import bundles
-from streamreg.storage import ScratchFile
+from streamreg.storage import ScratchFile, bucket_count
 
 Result = TypeVar("Result")
 
 _MEMORY_BYTES = 128 << 20  # for codes, and as much again for the results of a sweep's parts
 _MOST_PARTS = 32
-_TASK_BYTES = 32 << 20  # of codes, once a cluster has grouped them
+_RUN_BYTES = 32 << 20
 _PART_COST = 8  # A part has at least this many times as many bytes of codes as of result.
 
 
@@ -127,7 +127,7 @@ class CodeStore:
     def group_by_first(self, rows: int) -> None:
         """Where a fold is a job on a cluster. The rows must have no slopes."""
         if self.stays_in_place and len(self._held) == 1 and not self._runs:
-            count = -(-rows * (4 * self.effects + 8) // _TASK_BYTES)
+            count = bucket_count(rows * (4 * self.effects + 8))
             with closing(self._held[0].grouped(partial(_by_first, count), count)) as pairs:
                 self._hold([pairs.map(_joined)])
             self.is_grouped = True
@@ -208,7 +208,7 @@ def _joined(pairs: Iterable[tuple[int, RowCodes]]) -> Iterator[RowCodes]:
 
 def _longer(runs: Iterable[RowCodes]) -> Iterator[RowCodes]:
     for _, alike in groupby((run for run in runs if run.codes.size), attrgetter("are_counts")):
-        for bundle in bundles(alike, lambda run: run.nbytes / _TASK_BYTES):
+        for bundle in bundles(alike, lambda run: run.nbytes / _RUN_BYTES):
             codes, weights, *_ = zip(*bundle, strict=True)
             yield RowCodes(np.hstack(codes), np.hstack(weights), bundle[0].are_counts)
 

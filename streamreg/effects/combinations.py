@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.effects.codes import CodeStore, RowCodes
+from streamreg.engine import most_combinations
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.double_double import two_sum
 
-# They are few if they are smaller than the levels' own sums, or many times fewer than the rows.
-_A_LEVEL = 2
-_FEWER, _MOST = 4, 1 << 21
 _SPLITTER = 2.0**27 + 1
 
 
@@ -30,7 +28,7 @@ class _Combinations(NamedTuple):
 def fetch_if_few(codes: CodeStore, sizes: Sequence[int], rows: int) -> None:
     """Then the sweeps need no jobs. The rows must have no slopes."""
     if codes.is_held and math.prod(sizes) < 2**63:
-        most = max(_A_LEVEL * sum(sizes), min(rows // _FEWER, _MOST))
+        most = most_combinations(sum(sizes), rows)
         given = partial(_found, sizes, most), partial(_merged, most)
         if found := codes.fold(*given, 32 * most, is_repeated=False):
             codes.replace(_as_runs(found, sizes))

@@ -1,7 +1,7 @@
 """Passes, and the engines that run them over a source."""
 
 from streamreg.engine.base import AnyPass, Engine, Finished, Pass, Work
-from streamreg.engine.bulk import Bulk, Held, rows_by_key
+from streamreg.engine.bulk import Bulk, Held, in_buckets, most_combinations, rows_by_key
 from streamreg.engine.checkpoint import Checkpoint
 from streamreg.engine.dask import Dask
 from streamreg.engine.executors import Futures

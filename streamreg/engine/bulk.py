@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -83,9 +87,38 @@ def bulk_in(summary: Any) -> list[Bulk]:
     return [summary, *within] if isinstance(summary, Bulk) else within
 
 
+def require_small(summary: Any) -> None:
+    """Let each part refuse to be so large that it would take the rows from their cluster."""
+    if hasattr(summary, "require_small"):
+        summary.require_small()
+    for part in getattr(summary, "parts", ()):
+        require_small(part)
+
+
+def most_combinations(levels: int, rows: int) -> int:
+    """Up to which they are a summary: no more than the levels' own sums, or far fewer than rows."""
+    return max(2 * levels, min(rows // 4, 1 << 21))
+
+
 def rows_by_key(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.int64]]]:
     """For the `split` of `Held.grouped`: each key that occurs, with its places in order."""
     order, sizes = np.argsort(keys, kind="stable"), np.bincount(keys)
     ends = sizes.cumsum()
     for key in np.flatnonzero(sizes).tolist():
         yield key, order[ends[key] - sizes[key] : ends[key]]
+
+
+def in_buckets(held: Held, field: str, count: int) -> Held:
+    """Of arrays of records: one for each bucket, which has all that share a hash in `field`."""
+    with closing(held.grouped(partial(_by_hash, field, count), count)) as pairs:
+        return pairs.map(_whole_buckets)
+
+
+def _by_hash(field: str, count: int, runs: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    for records in runs:
+        yield from ((key, records[rows]) for key, rows in rows_by_key(records[field] % count))
+
+
+def _whole_buckets(pairs: Iterable[tuple[int, Any]]) -> Iterator[Any]:
+    for _, bucket in groupby(pairs, itemgetter(0)):
+        yield np.concatenate([records for _, records in bucket])

@@ -21,7 +21,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.engine.base import AnyPass, Engine, Finished, Result, SetAside, Work
-from streamreg.engine.bulk import Held, Piece, Step, bulk_in
+from streamreg.engine.bulk import Held, Piece, Step, bulk_in, require_small
 from streamreg.engine.progress import Progress
 from streamreg.errors import StreamregError
 from streamreg.sources import Partition
@@ -64,7 +64,8 @@ class Spark(Engine):
                     results = _tree(cache.of_kinds(_RESULT), _merge_passes, count, nbytes).collect()
                 for bulk in range(len(bulk_in(template))):
                     yield _OnExecutors(cache.of_kinds(bulk, _LAST), count, seen, [cache])
-            yield from (_loaded(each.value) for each in results)
+            if results:
+                yield reduce(_merge_passes, (_loaded(each.value) for each in results))
             yield Finished(rows.size)
 
 
@@ -187,6 +188,7 @@ def _tree(results: Any, merge: Callable[[Any, Any], Any], tasks: int, nbytes: in
 
 def _merge_passes(total: AnyPass, later: AnyPass) -> AnyPass:
     total.merge(later)
+    require_small(total)
     return total
 
 
@@ -212,6 +214,7 @@ def _task(
     checksums = Checksums()
     watched = checksums.watching(rows.decode(given), rows.columns)
     for result in work(rows.read(watched, _name_of(number))):
+        require_small(result)
         yield _row(number, *(result if isinstance(result, Piece) else (_RESULT, result)))
     yield _row(number, _LAST, checksums)
 

@@ -22,4 +22,4 @@ from streamreg.storage.atomic import (
 )
 from streamreg.storage.objects import is_object, replacing_object
 from streamreg.storage.savable import Savable
-from streamreg.storage.scratch import Buckets, ScratchFile
+from streamreg.storage.scratch import Buckets, ScratchFile, bucket_count

@@ -6,6 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamreg.errors import OutputError
 
 _IN_MEMORY_BYTES = 8 << 20
 _BUCKET_BYTES = 32 << 20
+_TASK_BUCKETS = 2  # that a task holds, so that few write what a merge must then write again
 
 
 class ScratchFile:
@@ -55,29 +57,44 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 
 
 class Buckets:
-    """Records with the same `key`, a hash, share a bucket. Merging moves them to a scratch file."""
+    """Records with the same `key`, a hash, share a bucket. Many of them go to a scratch file."""
 
     def __init__(self, dtype: np.dtype[Any], key: str, expected: int) -> None:
-        self.dtype, self._key = dtype, key
-        self.count = -(-expected * dtype.itemsize // _BUCKET_BYTES)
-        self.held: list[NDArray[Any]] = []
+        self.dtype, self._key, self._expected = dtype, key, expected
+        self.count = bucket_count(expected * dtype.itemsize)
+        self._held: list[NDArray[Any]] = []
         self._file: ScratchFile | None = None
         self._runs: list[tuple[int, NDArray[np.int64]]] = []
         """Where each run of records starts in the file, and each bucket within it."""
 
-    def append(self, records: NDArray[Any]) -> None:
-        self.held.append(records)
+    @property
+    def nbytes(self) -> int:
+        """In memory or in the file."""
+        written = sum(int(edges[-1]) for _, edges in self._runs)
+        return self.dtype.itemsize * (written + sum(map(len, self._held)))
 
-    def merge(self, later: Buckets) -> None:
-        """`later` must not have been merged into."""
-        self.held += later.held
-        if sum(records.nbytes for records in self.held) > _BUCKET_BYTES:
+    def fresh(self) -> Buckets:
+        return Buckets(self.dtype, self._key, self._expected)
+
+    def append(self, records: NDArray[Any], buckets_held: int = _TASK_BUCKETS) -> None:
+        self._held.append(records)
+        if sum(each.nbytes for each in self._held) > buckets_held * _BUCKET_BYTES:
             self._write()
 
-    def taken(self) -> NDArray[Any]:
-        """The records that are not in the file, which it then no longer has."""
-        records, self.held = np.concatenate([np.empty(0, self.dtype), *self.held]), []
-        return records
+    def merge(self, later: Buckets) -> None:
+        for records in later.taken():
+            self.append(records, 1)
+
+    def taken(self) -> Iterator[NDArray[Any]]:
+        """The records in runs of any buckets, after which none are left."""
+        file, runs, self._file, self._runs = self._file, self._runs, None, []
+        if file:
+            with closing(file):
+                for start, edges in runs:
+                    file.read(start, records := np.empty(edges[-1], self.dtype))
+                    yield records
+        while self._held:
+            yield self._held.pop(0)
 
     def drained(self) -> Iterator[NDArray[Any]]:
         """The records of each bucket in turn, after which none are left."""
@@ -96,7 +113,18 @@ class Buckets:
         if self._file is None:
             self._file = ScratchFile()
             weakref.finalize(self, self._file.close)
-        records = self.taken()
+        records, self._held = np.concatenate([np.empty(0, self.dtype), *self._held]), []
         buckets = records[self._key] % self.count
         edges = np.cumsum([0, *np.bincount(buckets, minlength=self.count)])
-        self._runs.append((self._file.append(records[np.argsort(buckets, kind="stable")]), edges))
+        records = records[np.argsort(buckets, kind="stable")]
+        self._runs.append((self._file.append(records), edges))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A file cannot go to another process."""
+        self._held = list(self.taken())
+        return vars(self)
+
+
+def bucket_count(nbytes: int) -> int:
+    """Into which so many bytes of records are cut, so that each fits in memory."""
+    return max(-(-nbytes // _BUCKET_BYTES), 1)

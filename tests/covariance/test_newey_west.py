@@ -1,5 +1,7 @@
 """Lags that are counted in a column of times."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,14 +88,26 @@ def test_one_series_without_the_factors():
     assert_allclose(fit.vcov, by_definition(data, 40, adjusted=False), 1e-9)
 
 
-def test_scores_go_through_a_scratch_file(monkeypatch, tmp_path):
-    monkeypatch.setattr(scratch, "_BUCKET_BYTES", 700)
+@pytest.mark.parametrize(("unit", "lags"), [("unit", 2), (None, 3), (None, 12)])
+def test_scores_go_through_a_scratch_file(monkeypatch, tmp_path, unit, lags):
+    monkeypatch.setattr(scratch, "_BUCKET_BYTES", 700 if unit else 150)
     monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 100)
-    for number in range(80):
-        DATA[number::80].to_csv(tmp_path / f"{number}.csv", index=False)
-    vcov = sr.NeweyWest(2, time="step", unit="unit")
+    data = DATA if unit else DATA[DATA.unit == "a"]
+    for number in range(min(80, len(data))):
+        data[number::80].to_csv(tmp_path / f"{number}.csv", index=False)
+    vcov = sr.NeweyWest(lags, time="step", unit=unit)
     fit = sr.ols("y ~ x", tmp_path, vcov=vcov, checkpoint=tmp_path / "_progress")
-    assert_allclose(fit.vcov, by_definition(DATA, 2), 1e-9)
+    assert_allclose(fit.vcov, by_definition(data, lags), 1e-9)
+
+
+def test_buckets_in_a_file_can_go_to_another_process(monkeypatch):
+    monkeypatch.setattr(scratch, "_BUCKET_BYTES", 80)
+    records = np.arange(50).view([("key", "i8")])
+    buckets = scratch.Buckets(records.dtype, "key", 50)
+    for part in np.split(records, 10):
+        buckets.append(part)
+    found = [each["key"].tolist() for each in pickle.loads(pickle.dumps(buckets)).drained()]
+    assert found == [list(range(bucket, 50, 5)) for bucket in range(5)]
 
 
 def test_a_row_with_no_time_is_left_out():

@@ -107,8 +107,7 @@ def test_the_codes_of_several_effects_stay_on_the_workers(
 ):
     here = sr.ols(formula, panel, **options)
     monkeypatch.setattr("streamreg.engine.dask._PATIENCE", np.inf)
-    monkeypatch.setattr("streamreg.effects.combinations._FEWER", np.inf)
-    monkeypatch.setattr("streamreg.effects.combinations._A_LEVEL", 0)
+    monkeypatch.setattr("streamreg.effects.combinations.most_combinations", lambda *_: 0)
     forbid(monkeypatch, "streamreg.effects.codes.renumber")
     there = sr.ols(formula, panel, executor=client, **options)
     assert (there.n_singletons, there.df_resid) == (here.n_singletons, here.df_resid)

@@ -165,17 +165,21 @@ def test_no_rows_come_to_the_driver(spark, losing_blocks, monkeypatch):
     """Each pair of levels has one row, and a block that is made again has another order."""
     columns = "id % 400 AS a", "id DIV 400 AS b", "sin(id) AS x", "cos(id * id) AS y"
     data = spark.range(0, rows := 160_000, 1, 2).selectExpr(*columns)
-    vcov, sizes, loads = sr.NeweyWest(2, time="b", unit="a"), [], pickle.loads
+    vcov, two_ways = sr.NeweyWest(2, time="b", unit="a"), sr.Cluster("a", "b")
+    sizes, loads = [], pickle.loads
     expected = sr.ols("y ~ x | a + b", data.toArrow(), vcov=vcov)
     monkeypatch.setattr(pickle, "loads", lambda data: sizes.append(len(data)) or loads(data))
-    monkeypatch.setattr("streamreg.effects.codes._TASK_BYTES", 8 * rows)
+    monkeypatch.setattr("streamreg.storage.scratch._BUCKET_BYTES", 8 * rows)
     spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", rows)
     try:
         shuffled = data.selectExpr("*", f"{RANDOM} AS r").sortWithinPartitions("r")
-        assert_same(sr.ols("y ~ x | a + b", shuffled, vcov=vcov), expected)
+        assert_same(fit := sr.ols("y ~ x | a + b", shuffled, vcov=vcov), expected)
+        assert_same(fit.with_vcov(two_ways), expected.with_vcov(two_ways))
+        with pytest.raises(ModelError, match=r"CR3 .* too many to bring from Spark"):
+            fit.with_vcov(sr.Cluster("a", kind="CR3"))
     finally:
         spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 64)
-    assert 0 < sum(sizes) < 3 * rows  # The codes take 8 bytes a row, and the scores 24.
+    assert 0 < sum(sizes) < 3 * rows  # The codes take 8 bytes a row, and the scores over 20.
 
 
 def test_a_lost_block_that_comes_back_with_other_rows(frame, losing_blocks):

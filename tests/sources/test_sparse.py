@@ -16,6 +16,7 @@ from streamreg.diagnostics.densities import Densities
 from streamreg.errors import DataError
 from streamreg.results.row_results import RESIDUALS
 from streamreg.sklearn import StreamingRegressor
+from streamreg.solve import RowBlock
 from streamreg.sources.sparse_matrices import SparseColumn
 
 ROWS, WIDTH = 700, 12
@@ -133,6 +134,21 @@ def test_fixed_effects(effects, weights, never_cut_dense):
     assert_allclose(
         *(e.score(d, unseen="null").mae for e, d in zip((fit, expected), BOTH, strict=True))
     )
+
+
+@pytest.mark.parametrize(
+    ("formula", "ids"),
+    [("y ~ x", {}), ("y ~ x", {"time": "t"}), ("y ~ x | g", {"time": "t", "unit": "g"})],
+    ids=str,
+)
+def test_newey_west_in_slices(formula, ids, never_cut_dense, monkeypatch):
+    expected = sr.ols(formula, BOTH[1], vcov=(vcov := sr.NeweyWest(20, **ids)))
+    lengths, scores = [], RowBlock.scores
+    monkeypatch.setattr(RowBlock, "scores", lambda own: lengths.append(len(own)) or scores(own))
+    monkeypatch.setattr("streamreg.solve.row_model.most_rows", lambda slots: 64)
+    monkeypatch.setattr("streamreg.storage.scratch._BUCKET_BYTES", 10_000)
+    assert_same(sr.ols(formula, BOTH[0], vcov=vcov), expected)
+    assert max(lengths) == 64
 
 
 def test_fixed_effects_against_dummies(never_dense):
