@@ -142,7 +142,8 @@ class PackedScores(Pass):
         buffers = kernels.Buffers(
             aligned_zeros(run, padded(len(packing.places))),
             aligned_zeros(run, len(packing.scales)),
-            aligned_zeros(run + 1, padded(packing.starts[-1] + kernels.BLOCK)),
+            aligned_zeros(run, padded(packing.starts[-1] + kernels.BLOCK)),
+            np.zeros((len(self._slots.sparse.entries), run), np.int64),
             squares,
             workspace.tile(len(lineup.origin)),
         )

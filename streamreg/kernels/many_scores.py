@@ -28,7 +28,7 @@ from streamreg.kernels.tiles import TILE_ROWS, BatchView, Tile, load_tile
 
 RUN_ROWS = 32  # whose packed scores stay in the nearest cache
 BLOCK = 2 * WIDTH
-_ROWS_AHEAD, _PREFETCHED, _CACHE_LINE = 6, 128, 8  # The last two count values.
+_ROWS_AHEAD = 8
 
 
 class Packing(NamedTuple):
@@ -73,7 +73,9 @@ class Buffers(NamedTuple):
     shares: Floats
     """factor · scale · residual, by model."""
     scores: Floats
-    """Packed, and BLOCK longer. A last row is for the sum of effects."""
+    """Packed, and BLOCK longer."""
+    cells: Integers
+    """By entry of a category and row of a run, its slot."""
     squares: Floats
     """Takes in Σ weight · (scale · residual)² by model."""
     tile: Tile
@@ -90,14 +92,8 @@ def _block(row: Pointer, first: int) -> Vector:
 
 
 @inline
-def _line(matrix: Floats, row: int) -> Pointer:
+def _line(matrix: Floats | Integers, row: int) -> Pointer:
     return advanced(start_of(matrix), row * matrix.shape[1])
-
-
-@inline
-def _prefetch_values(row: Pointer, count: int) -> None:
-    for j in range(0, min(count, _PREFETCHED), _CACHE_LINE):
-        prefetch(advanced(row, j))
 
 
 @helper
@@ -123,16 +119,18 @@ def _load_slots(rows: Rows, top: int, count: int, places: Integers, buffers: Buf
         column, target = advanced(_line(values, j), first), advanced(start_of(slots), places[j])
         for r in range(count):
             target[r * slots.shape[1]] = column[r]
-    for e in range(len(entries) if len(places) > dense else 0):
+    for e in range(len(entries)):
+        cells, column = _line(buffers.cells, e), advanced(_line(values, entries[e, VALUE]), first)
         for r in range(count):
-            place = places[slot_of(view, rows.sparse, e, top + r)]
-            slots[r, place] = values[entries[e, VALUE], first + r]
+            cells[r] = slot_of(view, rows.sparse, e, top + r)
+        for r in range(count if len(places) > dense else 0):
+            _line(slots, r)[start_of(places)[cells[r]]] = column[r]
     _subtract(rows.common, top, count, slots)
 
 
 @helper
 def _load_run(rows: Rows, top: int, count: int, packing: Packing, buffers: Buffers) -> None:
-    """Fill `slots` and `shares`. A row that is left out has shares of 0."""
+    """Fill the buffers. A row that is left out has shares of 0."""
     if top % TILE_ROWS == 0:
         length = min(TILE_ROWS, len(rows.batch.keep) - top)
         load_tile(rows.batch, top, length, rows.origin, buffers.tile, False)
@@ -154,7 +152,7 @@ def _load_run(rows: Rows, top: int, count: int, packing: Packing, buffers: Buffe
             store(_line(shares, r + 3), m, d)
         for e in range(len(entries) if len(directions) > len(packing.places) else 0):
             for r in range(count):
-                each = _block(_line(directions, slot_of(rows.batch, rows.sparse, e, top + r)), m)
+                each = _block(_line(directions, _line(buffers.cells, e)[r]), m)
                 row, value = _line(shares, r), values[entries[e, VALUE], first + r]
                 store(row, m, multiply_add(each, value, _block(row, m)))
     _subtract(rows.on_residuals, top, count, shares)
@@ -170,20 +168,24 @@ def _load_run(rows: Rows, top: int, count: int, packing: Packing, buffers: Buffe
                 scaled = scaled * start_of(factors)[top + r] if len(factors) else scaled
             store(row, m, scaled)
         store(buffers.squares, m, _block(start_of(buffers.squares), m) + squares)
+    _pack(rows, top, count, packing, buffers)
 
 
 @inline
-def _own_effects(effects: ByLevel, row: int, spare: Pointer) -> Pointer:
-    """The packed sum of a row's effects. `spare` stays zero if there are none."""
-    levels, table = effects
-    result, ahead = spare, min(row + _ROWS_AHEAD, levels.shape[1] - 1)
-    for f in range(len(levels)):
-        _prefetch_values(_line(table, levels[f, ahead]), table.shape[1])
-        own = _line(table, levels[f, row])
-        for j in range(0, table.shape[1] if f else 0, WIDTH):
-            store(spare, j, _vector(result, j) + _vector(own, j))
-        result = spare if f else own
-    return result
+def _pack(rows: Rows, top: int, count: int, packing: Packing, buffers: Buffers) -> None:
+    slots, shares, scores = buffers.slots, buffers.shares, buffers.scores
+    has_own = len(rows.on_scores.levels) > 0
+    for v in range(len(packing.vectors) if has_own else 0):
+        place = packing.vectors[v, 1]
+        for r in range(count):
+            store(_line(scores, r), WIDTH * v, _vector(_line(slots, r), place))
+    _subtract(rows.on_scores, top, count, scores)
+    for v in range(len(packing.vectors)):
+        m, place = packing.vectors[v, 0], WIDTH * v if has_own else packing.vectors[v, 1]
+        source = scores if has_own else slots
+        for r in range(count):
+            left = _vector(_line(source, r), place)
+            store(_line(scores, r), WIDTH * v, left * _line(shares, r)[m])
 
 
 @kernel
@@ -194,30 +196,26 @@ def add_scores_by_group(
 
     The further slots of each model fill the end of a row of `out`.
     """
-    view, entries, values = rows.batch, rows.sparse.entries, buffers.tile.values[0]
-    cells, vectors, last = packing.cells, start_of(packing.vectors), len(view.keep) - 1
-    first_cell, spare = out.shape[1] - cells.sum(), _line(buffers.scores, RUN_ROWS)
-    for top in range(0, last + 1, RUN_ROWS):
-        count, first = min(RUN_ROWS, last + 1 - top), top % TILE_ROWS
+    entries, values, total = rows.sparse.entries, buffers.tile.values[0], len(rows.batch.keep)
+    for top in range(0, total, RUN_ROWS):
+        count, first, codes = min(RUN_ROWS, total - top), top % TILE_ROWS, start_of(groups[top:])
         _load_run(rows, top, count, packing, buffers)
         for r in range(count):
-            _prefetch_values(_line(out, groups[min(top + r + _ROWS_AHEAD, last)]), tally + 1)
-            z, shares = _line(buffers.slots, r), _line(buffers.shares, r)
-            sums, own = _line(out, groups[top + r]), _own_effects(rows.on_scores, top + r, spare)
+            ahead = _line(out, codes[min(r + _ROWS_AHEAD, total - top - 1)])
+            sums, scores = _line(out, codes[r]), _line(buffers.scores, r)
+            for j in range(0, packing.starts[-1], BLOCK):
+                prefetch(advanced(ahead, j))
+                store(sums, j, _block(sums, j) + _block(scores, j))
+            prefetch(advanced(ahead, tally))
             sums[tally] += start_of(values)[first + r]
-            for v in range(len(packing.vectors)):
-                left = _vector(z, vectors[2 * v + 1]) - _vector(own, WIDTH * v)
-                before = _vector(sums, WIDTH * v)
-                store(sums, WIDTH * v, multiply_add(left, shares[vectors[2 * v]], before))
-        for e in range(len(entries) if first_cell < out.shape[1] else 0):
-            for r in range(count):
-                slot = slot_of(view, rows.sparse, e, top + r) - len(packing.places)
-                sums = advanced(_line(out, groups[top + r]), first_cell + slot)
-                shares, value = _line(buffers.shares, r), values[entries[e, VALUE], first + r]
-                for m in range(len(cells)):
-                    if cells[m]:
-                        sums[0] += shares[m] * value
-                        sums = advanced(sums, cells[m])
+        at = out.shape[1] - packing.cells.sum() - len(packing.places)
+        for m in range(len(packing.cells)):
+            for e in range(len(entries) if packing.cells[m] else 0):
+                slots, column = _line(buffers.cells, e), _line(values, entries[e, VALUE])
+                for r in range(count):
+                    score = _line(buffers.shares, r)[m] * column[first + r]
+                    _line(out, codes[r])[at + slots[r]] += score
+            at += packing.cells[m]
 
 
 @kernel
@@ -229,22 +227,15 @@ def add_score_products(
     That matrix starts at out[corners[m]]. It has a row for each of the model's packed slots and
     further ones, and WIDTH more columns than rows.
     """
-    scores, vectors, starts = buffers.scores, start_of(packing.vectors), packing.starts
-    spare = _line(scores, RUN_ROWS)
-    for top in range(0, len(rows.batch.keep), RUN_ROWS):
-        count = min(RUN_ROWS, len(rows.batch.keep) - top)
+    starts, total = packing.starts, len(rows.batch.keep)
+    for top in range(0, total, RUN_ROWS):
+        count = min(RUN_ROWS, total - top)
         _load_run(rows, top, count, packing, buffers)
-        for r in range(count):
-            z, shares = _line(buffers.slots, r), _line(buffers.shares, r)
-            packed, own = _line(scores, r), _own_effects(rows.on_scores, top + r, spare)
-            for v in range(len(packing.vectors)):
-                left = _vector(z, vectors[2 * v + 1]) - _vector(own, WIDTH * v)
-                store(packed, WIDTH * v, left * shares[vectors[2 * v]])
         for m in range(len(packing.cells)):
             size, matrix = starts[m + 1] - starts[m], advanced(start_of(out), corners[m])
             stride = size + packing.cells[m] + WIDTH
             if packing.scales[m]:
-                _add_dense_products(scores, starts[m], size, count, matrix, stride)
+                _add_dense_products(buffers.scores, starts[m], size, count, matrix, stride)
             if packing.scales[m] and packing.cells[m]:
                 _add_cell_products(rows, top, count, packing, m, buffers, matrix, stride)
 
@@ -280,17 +271,21 @@ def _add_cell_products(
     matrix: Pointer,
     stride: int,
 ) -> None:
-    entries, values, first = rows.sparse.entries, buffers.tile.values[0], top % TILE_ROWS
-    size = packing.starts[m + 1] - packing.starts[m]
-    shift = size - len(packing.places)
+    entries, values = rows.sparse.entries, buffers.tile.values[0]
+    start, size = packing.starts[m], packing.starts[m + 1] - packing.starts[m]
+    shift, first = size - len(packing.places), top % TILE_ROWS
     for e in range(len(entries)):
-        for r in range(count):
-            share = _line(buffers.shares, r)[m]
-            score = share * values[entries[e, VALUE], first + r]
-            line = advanced(matrix, (slot_of(rows.batch, rows.sparse, e, top + r) + shift) * stride)
-            packed = advanced(_line(buffers.scores, r), packing.starts[m])
-            for j in range(0, size, WIDTH):
-                store(line, j, multiply_add(_vector(packed, j), score, _vector(line, j)))
-            for f in range(len(entries)):
-                other = slot_of(rows.batch, rows.sparse, f, top + r) + shift
-                line[other] += score * share * values[entries[f, VALUE], first + r]
+        slots, column = _line(buffers.cells, e), advanced(_line(values, entries[e, VALUE]), first)
+        for j in range(0, size, WIDTH):
+            for r in range(count):
+                line = advanced(matrix, (slots[r] + shift) * stride)
+                score = _line(buffers.shares, r)[m] * column[r]
+                dense = _vector(_line(buffers.scores, r), start + j)
+                store(line, j, multiply_add(dense, score, _vector(line, j)))
+        for f in range(e + 1):
+            others = _line(buffers.cells, f)
+            factor = advanced(_line(values, entries[f, VALUE]), first)
+            for r in range(count):
+                share = _line(buffers.shares, r)[m]
+                i, j = max(slots[r], others[r]) + shift, min(slots[r], others[r]) + shift
+                matrix[i * stride + j] += share * column[r] * (share * factor[r])
