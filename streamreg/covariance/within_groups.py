@@ -21,7 +21,8 @@ from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.effect_sums import add_rows
 from streamreg.kernels.group_coordinates import CellSlots, add_outer_products, project_rows
 from streamreg.kernels.group_solutions import GroupBases, GroupSolutions
-from streamreg.kernels.sparse_rows import Compressed, project_by_group_exactly
+from streamreg.kernels.sparse_groups import shift_by_group
+from streamreg.kernels.sparse_rows import Compressed, add_by_group, project_by_group_exactly
 from streamreg.kernels.workspace import padded
 from streamreg.moments import Slots
 from streamreg.moments.records import Records, kept_rows
@@ -33,7 +34,7 @@ from streamreg.storage import checked
 
 _PINNED = 1 - 1e-12  # the leverage that counts as 1, as in `RowBlock`
 _RESOLVED = 1e-18  # of the explained squares: a smaller SSE is not known to six digits
-_WITHOUT_LEVERAGE = Heteroscedastic(0), Heteroscedastic(1)
+_WITH_LEVERAGE = Heteroscedastic(2), Heteroscedastic(3)
 _FEW_TERMS = 32  # up to which a sparse row's products are taken among its coordinates
 
 
@@ -134,20 +135,16 @@ class GroupMeats:
         self._scores = [np.zeros((0, terms)) for _ in self._levels]
         self._meat = np.zeros((0 if ids else len(observations), terms, terms))
         self._unknown = np.zeros((0, terms, terms))
-        self._by_slot = Records.zeros(bases.axes.shape[2])
-        """The part of the meat that sparse rows have given, before it is turned to the bases."""
+        self._slot_meat = Records.zeros(bases.axes.shape[2])
+        self._slot_scores = [np.zeros((0, bases.axes.shape[2])) for _ in self._levels]
+        """What wide sparse rows add to those two, which is turned to the bases at the end."""
         self._tallies = np.zeros((len(observations), 2))
         """The observations that were seen, and their squared residuals over σ̂²."""
 
     @property
     def nbytes(self) -> int:
-        parts: list[Any] = [self._meat, self._by_slot, self._tallies, *self._scores]
-        return sum(each.nbytes for each in parts)
-
-    @property
-    def is_about_zero(self) -> bool:
-        """As the sums of sparse rows are. Only then do rows stay sparse about the origins."""
-        return not self._bases.origins.any()
+        tables = self._meat, self._tallies, *self._scores, *self._slot_scores
+        return sum(each.nbytes for each in tables) + self._slot_meat.nbytes
 
     def fresh(self) -> GroupMeats:
         given = self._solved, self._bases, self._observations, self._frequency
@@ -165,34 +162,39 @@ class GroupMeats:
         projected = np.empty((len(groups), self._meat.shape[1] + 1))
         slots = np.zeros((2, 1, self._bases.axes.shape[2]))
         project_rows(rows, cells, groups, self._bases, slots, projected)
-        squares = self._add_projected(projected, rows[:, 0, 0].copy(), groups, ids or {})
-        if squares is not None:
-            add_outer_products(projected, squares, groups, self._meat)
+        self._add_projected(projected, rows[:, 0, 0].copy(), groups, ids or {})
 
     def add_sparse(
-        self, rows: Compressed, weights: Floats, groups: Codes, ids: Mapping[str, pa.Array]
+        self, batch: Batch, slots: Slots, groups: Codes, ids: Mapping[str, pa.Array]
     ) -> None:
+        """`groups` and `ids` are those of the kept rows."""
+        origins, kept = self._bases.origins, np.flatnonzero(batch.keep)
+        # A column that any group shifts needs an entry in every row.
+        origin = np.abs(origins[np.unique(groups)]).max(axis=0)
+        rows = batch.nonzeros(slots.sparse, origin).rows
+        rows = rows._replace(starts=rows.starts[np.append(kept, len(batch))])
+        shift_by_group(rows, origin, groups, origins, slots.table[:, 0].copy())
+        weights = batch.weights[kept] if len(batch.weights) else np.ones(len(kept))
         count = self._meat.shape[1] + 1
         is_wide = count > _FEW_TERMS
-        needs_coordinates = not is_wide or self._covariance not in _WITHOUT_LEVERAGE
-        width = count if needs_coordinates else 1
+        width = 1 if is_wide and self._covariance not in _WITH_LEVERAGE else count
         for start in range(0, len(groups), step := most_rows(width)):
             own, part = groups[start : start + step], slice(start, start + step)
             some = rows._replace(starts=rows.starts[start : start + step + 1])
-            firsts, projected = (own + np.int64(1)) * count - width, np.empty((len(own), width))
+            firsts = (own.astype(np.int64) + 1) * count - width
+            projected, clusters = np.empty((len(own), width)), {n: ids[n][part] for n in ids}
             project_by_group_exactly(some, firsts, self._bases.axes, projected)
-            clusters = {name: each[part] for name, each in ids.items()}
-            squares = self._add_projected(projected, weights[part], own, clusters)
-            if squares is not None and is_wide:
-                self._by_slot.extend(len(self._meat))
-                self._by_slot.add_sparse(some, squares, own, squares > 0)
-            elif squares is not None:
-                add_outer_products(projected, squares, own, self._meat)
+            self._add_projected(projected, weights[part], own, clusters, some if is_wide else None)
 
     def _add_projected(
-        self, projected: Floats, weights: Floats, groups: Codes, ids: Mapping[str, pa.Array]
-    ) -> Floats | None:
-        """Without clusters, it returns the weight that each row's products are to have."""
+        self,
+        projected: Floats,
+        weights: Floats,
+        groups: Codes,
+        ids: Mapping[str, pa.Array],
+        by_slot: Compressed | None = None,
+    ) -> None:
+        """With rows `by_slot`, only leverages need the coordinates before each residual."""
         residual = projected[:, -1] * self._scales[groups]
         precision, scores = 1.0 if self._frequency else weights, weights * residual
         copies = weights if self._frequency else np.ones(len(groups))
@@ -206,28 +208,38 @@ class GroupMeats:
                 if pinned.any():
                     given = projected[pinned], weights[pinned], groups[pinned]
                     add_outer_products(*given, self._all_unknown())
-            return squares
+            if by_slot is None:
+                add_outer_products(projected, squares, groups, self._meat)
+            else:
+                (records := self._slot_meat).extend(len(self._meat))
+                records.add_sparse(by_slot, np.zeros(records.columns), 1, squares, groups)
         for index, levels in enumerate(self._levels):
             labels = [from_numpy(groups), *(ids[name] for name in levels.names[1:])]
             codes = np.empty(len(groups), np.int32)
             levels.encode(labels, np.ones(len(groups), bool), Position(None, 0), codes)
-            self._add_scores(index, codes, coordinates * scores[:, None])
-        return None
+            if by_slot is None:
+                add_rows(self._grown(self._scores, index), codes, coordinates * scores[:, None])
+            else:
+                add_by_group(by_slot, scores, codes, self._grown(self._slot_scores, index))
 
     def merge(self, later: GroupMeats) -> None:
         self._meat += later._meat
         self._tallies += later._tallies
-        if count := later._by_slot.count:
-            self._by_slot.extend(count)
-            self._by_slot.merge(later._by_slot, np.arange(count, dtype=np.int32))
+        if count := later._slot_meat.count:
+            self._slot_meat.extend(count)
+            self._slot_meat.merge(later._slot_meat, np.arange(count, dtype=np.int32))
         if len(later._unknown):
             self._all_unknown()[:] += later._unknown
         for index, levels in enumerate(self._levels):
-            self._add_scores(index, levels.merge(later._levels[index]), later._scores[index])
+            codes = levels.merge(later._levels[index])
+            pairs = (self._scores, later._scores), (self._slot_scores, later._slot_scores)
+            for mine, theirs in pairs:
+                if len(table := theirs[index]):
+                    add_rows(self._grown(mine, index), codes[: len(table)], table)
 
-    def _add_scores(self, index: int, codes: Codes, scores: Floats) -> None:
-        self._scores[index] = grown(self._scores[index], self._levels[index].count)
-        add_rows(self._scores[index], codes, scores)
+    def _grown(self, tables: list[Floats], index: int) -> Floats:
+        tables[index] = grown(tables[index], self._levels[index].count)
+        return tables[index]
 
     def _all_unknown(self) -> Floats:
         if not len(self._unknown):
@@ -250,24 +262,36 @@ class GroupMeats:
             return self._clustered(covariance, (nobs - 1) / np.maximum(df, 1))
         factor = nobs / np.maximum(df, 1) if covariance == Heteroscedastic(1) else np.ones(len(df))
         meat, none = self._meat * factor[:, None, None], np.empty((len(df), 0))
-        for group in np.flatnonzero(self._by_slot.observations).tolist():
-            meat[group] += factor[group] * self._in_basis(group)
+        for group in np.flatnonzero(self._slot_meat.observations).tolist():
+            geometry = self._slot_meat.geometry(group)
+            meat[group] += factor[group] * geometry.gram_among(self._axes(group))
         return GroupErrors.of(meat, df, factor, self._unknown, none, self._bases)
 
-    def _in_basis(self, group: int) -> Floats:
-        terms, slots = self._meat.shape[1], self._by_slot.columns
+    def _axes(self, group: int) -> Floats:
+        terms, slots = self._meat.shape[1], self._slot_meat.columns
         axes, first = np.zeros((2, terms, padded(slots))), group * (terms + 1)
         axes[..., :slots] = self._bases.axes[:, first : first + terms]
-        return self._by_slot.geometry(group).gram_among(axes)
+        return axes
+
+    def _all_scores(self, index: int, owners: Integers) -> Floats:
+        """By cluster and coordinate. `owners` has the group of each cluster."""
+        scores = self._grown(self._scores, index)
+        if not len(self._slot_scores[index]):
+            return scores
+        by_slot, scores = self._grown(self._slot_scores, index), scores.copy()
+        order = np.argsort(owners, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            axes = self._axes(int(owners[own[0]]))[0, :, : by_slot.shape[1]]
+            scores[own] += by_slot[own] @ axes.T
+        return scores
 
     def _clustered(self, covariance: Cluster, factor: Floats) -> GroupErrors:
         """With the factors and the repair of `Cluster`."""
         owners: list[Integers] = [values_view(each.values[0], np.int64) for each in self._levels]
         counts = np.array([np.bincount(each, minlength=len(factor)) for each in owners], float)
         fewest, meat = counts.min(axis=0), np.zeros((len(factor), *self._meat.shape[1:]))
-        for groups, own, scores, sign in zip(
-            owners, counts, self._scores, (1, 1, -1), strict=False
-        ):
+        for index, (groups, own, sign) in enumerate(zip(owners, counts, (1, 1, -1), strict=False)):
+            scores = self._all_scores(index, groups)
             count = fewest if covariance.adjust == "smallest" else own
             weights = sign * factor * count / np.maximum(count - 1, 1) * (fewest > 1)
             add_outer_products(scores, weights[groups], groups.astype(np.int32), meat)
@@ -305,8 +329,7 @@ class _GroupScores(Pass):
 
     @property
     def request(self) -> Request:
-        design = self._slots.design
-        return design.sparse_request() if self.meats.is_about_zero else design.request
+        return self._slots.design.sparse_request()
 
     @property
     def nbytes(self) -> int:
@@ -322,10 +345,7 @@ class _GroupScores(Pass):
             ids = {name: take(batch.data.column(name), kept) for name in self._ids}
             groups = self._groups.codes_of_kept(batch)
             if batch.sparse:
-                rows = batch.nonzeros(self._slots.sparse, np.zeros(len(batch.multiplied))).rows
-                rows = rows._replace(starts=rows.starts[np.append(kept, len(batch))])
-                weights = batch.weights[kept] if len(batch.weights) else np.ones(len(kept))
-                self.meats.add_sparse(rows, weights, groups, ids)
+                self.meats.add_sparse(batch, self._slots, groups, ids)
             else:
                 self.meats.add(kept_rows(batch), groups, self._cells(batch, kept), ids)
 

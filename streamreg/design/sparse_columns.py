@@ -51,6 +51,8 @@ class Nonzeros(NamedTuple):
     rows: Compressed
     extent: Floats
     """The least and greatest value of each dense column."""
+    filled: int
+    """Every row that has entries starts with so many slots, which are the same in all."""
 
     def matrix(self, slots: int) -> Any:
         """By row and slot, rounded to float64."""
@@ -89,4 +91,4 @@ class SparseColumns:
         gapped = held[extent[2, held] < np.count_nonzero(view.keep)]
         extent[0, gapped] = np.minimum(extent[0, gapped], 0.0)
         extent[1, gapped] = np.maximum(extent[1, gapped], 0.0)
-        return Nonzeros(out, extent[:2])
+        return Nonzeros(out, extent[:2], len(columns))

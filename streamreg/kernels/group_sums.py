@@ -41,7 +41,7 @@ from streamreg.kernels.workspace import aligned_zeros
 OBSERVATIONS, ORIGIN_WEIGHT, ORIGIN = 0, 1, 1
 _LINE = 8  # numbers in a cache line
 _MOST_FETCHED = 32 * _LINE
-_MUCH_HEAVIER = 16.0
+MUCH_HEAVIER = 16.0
 _NEAR_ZERO = 4.0  # times the range of a group's first rows
 _AHEAD = 16  # rows or groups between prefetching one and needing it
 _FIRST_LANE = np.eye(1, 2 * LANES)[0]
@@ -190,11 +190,11 @@ def _settle_origin(rows: Floats, start: int, count: int, frequency: bool, record
         heaviest = row if row[0] > heaviest[0] else heaviest
         lightest, weight = min(lightest, row[0]), weight + row[0]
     record[OBSERVATIONS] += weight if frequency else count
-    if heaviest[0] <= _MUCH_HEAVIER * record[ORIGIN_WEIGHT]:
+    if heaviest[0] <= MUCH_HEAVIER * record[ORIGIN_WEIGHT]:
         return
     is_first = record[ORIGIN_WEIGHT] == 0
     move_record(record, columns, heaviest, heaviest[0])
-    if is_first and heaviest[0] <= _MUCH_HEAVIER * lightest:
+    if is_first and heaviest[0] <= MUCH_HEAVIER * lightest:
         for j in range(1, columns):
             gap = 0.0
             for index in range(start, start + count):
@@ -314,7 +314,7 @@ def merge_groups(records: Floats, other: Floats, places: Codes, columns: int) ->
         if theirs[ORIGIN_WEIGHT]:
             least, most = _extent(theirs, columns)
             widen(mine, columns, least, most, mine[ORIGIN_WEIGHT] == 0)
-        if theirs[ORIGIN_WEIGHT] > _MUCH_HEAVIER * mine[ORIGIN_WEIGHT]:
+        if theirs[ORIGIN_WEIGHT] > MUCH_HEAVIER * mine[ORIGIN_WEIGHT]:
             move_record(mine, columns, advanced(theirs, ORIGIN), theirs[ORIGIN_WEIGHT])
         else:
             move_record(theirs, columns, advanced(mine, ORIGIN), mine[ORIGIN_WEIGHT])

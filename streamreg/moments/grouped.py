@@ -131,7 +131,7 @@ class GroupMoments(Pass):
             cells = [batch.codes[each] for each in table.sets]
             codes = table.place(groups, cells, batch.keep, self.levels.count)
             if batch.keep.any():
-                table.records.add(batch, codes, self.design.rules.frequency)
+                table.records.add(batch, codes, self.design.rules.frequency, self.pooled.origin)
 
     def _encode(self, batch: Batch) -> Codes:
         """Every row that passes `where` names its group, so that one with no usable row shows."""

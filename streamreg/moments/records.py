@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamreg.design import Batch, grown
 from streamreg.kernels.accumulate import LARGEST
 from streamreg.kernels.cell_sums import NO_CATEGORIES
-from streamreg.kernels.compile import Codes, Floats, Mask
+from streamreg.kernels.compile import Codes, Floats
 from streamreg.kernels.group_sums import (
     OBSERVATIONS,
     ORIGIN,
@@ -109,21 +109,29 @@ class Records:
         sums[:, lower[0], lower[1]] = sums[:, lower[1], lower[0]] = self.sums[:, record]
         return Geometry.of(sums)
 
-    def add(self, batch: Batch, codes: Codes, frequency: bool) -> None:
-        if batch.sparse:
-            rows = batch.nonzeros(NO_CATEGORIES, np.zeros(self.columns)).rows
-            self.add_sparse(rows, batch.weights, codes, batch.keep, frequency)
-        else:
+    def add(self, batch: Batch, codes: Codes, frequency: bool, pooled_origin: Floats) -> None:
+        """A sparse column that is not far from zero among all rows keeps the origin 0."""
+        if not batch.sparse:
             self.add_view(batch.view(weighted=False), batch.weights, codes, frequency)
+            return
+        rows, _, filled = batch.nonzeros(NO_CATEGORIES, pooled_origin)
+        weights = np.where(batch.keep, batch.weights if len(batch.weights) else 1.0, 0.0)
+        self.add_sparse(rows, pooled_origin, filled, weights, codes, frequency)
 
     def add_sparse(
-        self, rows: Compressed, weights: Floats, codes: Codes, keep: Mask, frequency: bool = False
+        self,
+        rows: Compressed,
+        origin: Floats,
+        filled: int,
+        weights: Floats,
+        codes: Codes,
+        frequency: bool = False,
     ) -> None:
-        """The rows are about zero."""
-        kept, work = np.flatnonzero(keep), np.zeros((4, self.columns))
+        """As `accumulate_sparse_groups`, without the rows of weight 0."""
+        kept, work = np.flatnonzero(weights), np.zeros((4, self.columns))
         order = kept[np.argsort(codes[kept], kind="stable")]
-        ends = np.bincount(codes[kept]).cumsum()
-        accumulate_sparse_groups(rows, weights, order, ends, frequency, self.table, work)
+        given = rows, origin, filled, weights, order, np.bincount(codes[kept]).cumsum()
+        accumulate_sparse_groups(*given, frequency, self.table, work)
 
     def add_view(
         self, view: BatchView, weights: Floats, codes: Codes, frequency: bool = False

@@ -350,9 +350,16 @@ def test_robust_errors_by_group(vcov, weights, few_terms, monkeypatch, never_den
     pd.testing.assert_frame_equal(*(each.tidy().to_pandas() for each in fits), rtol=1e-7)
 
 
-def test_robust_errors_by_group_of_mixed_batches():
-    parts = [{name: each[i::2] for name, each in BOTH[i].items()} for i in (0, 1)]
-    fits = (sr.ols_by("y ~ x", data, by="h", vcov="HC1") for data in (parts, BOTH[1]))
+def test_a_response_that_is_constant_in_a_group_has_no_tests():
+    fits = (sr.ols_by("y ~ x", data, by="h") for data in both(y=np.where(MORE["h"], Y, 0.1)))
+    pd.testing.assert_frame_equal(*(each.tidy().to_pandas() for each in fits), rtol=1e-7)
+
+
+@pytest.mark.parametrize("vcov", ["HC1", sr.Cluster("firm")], ids=str)
+def test_robust_errors_by_group_of_mixed_batches(vcov, monkeypatch):
+    monkeypatch.setattr("streamreg.covariance.within_groups._FEW_TERMS", 0)
+    parts = [{name: each[i::3] for name, each in BOTH[i % 2].items()} for i in range(3)]
+    fits = (sr.ols_by("y ~ x", data, by="h", vcov=vcov) for data in (parts, BOTH[1]))
     pd.testing.assert_frame_equal(*(each.tidy().to_pandas() for each in fits), rtol=1e-7)
 
 
