@@ -105,14 +105,14 @@ class _OnExecutors(Held):
 
     def grouped(self, split: Step, count: int) -> Held:
         with reading_from(LABEL):
-            keyed = self._through(partial(_rows_of_values, (*self.steps, split), True))
+            keyed = _through(self.frame, partial(_rows_of_values, (*self.steps, split), True))
             frame = keyed.repartition(count, "task").sortWithinPartitions("task", "kind")
         return replace(self, frame=frame, tasks=count, steps=())
 
     def keep(self) -> None:
         if self.steps or self.frame is not self.caches[-1].frame:
             with reading_from(LABEL):
-                cache = _Cache(self._through(partial(_rows_of_values, self.steps, False)))
+                cache = _Cache(_through(self.frame, partial(_rows_of_values, self.steps, False)))
             self.frame, self.caches, self.steps = cache.frame, [*self.caches, cache], ()
 
     def fold(
@@ -123,7 +123,7 @@ class _OnExecutors(Held):
     ) -> Result:
         merge_checked = partial(_merge_checked, merge)
         with reading_from(LABEL):
-            frame = self._through(partial(_row_of_fold, self.steps, task))
+            frame = _through(self.frame, partial(_row_of_fold, self.steps, task))
             if self.tasks > _fan_in(nbytes):
                 frame = _tree(frame, merge_checked, self.tasks, nbytes)
             rows = frame.collect()
@@ -138,9 +138,6 @@ class _OnExecutors(Held):
         for cache in reversed(caches):
             cache.close()
 
-    def _through(self, rows_of: Callable[..., Iterator[pa.RecordBatch]]) -> Any:
-        return self.frame.mapInArrow(partial(_reporting, rows_of), _COLUMNS)
-
 
 def mapped(work: Work[Any], rows: SparkRows, schema: Any) -> Any:
     """A lazy frame of the record batches among the results. `schema` is Spark's."""
@@ -154,8 +151,8 @@ def _computed(
 ) -> Iterator[tuple[_Cache, list[Any], Checksums]]:
     """All that the tasks gave, and a row for each result, with its value if it meets `at_once`."""
     assert isinstance(rows, SparkRows)
-    task = partial(_reporting, partial(_task, work, replace(rows, frame=None, seen=Checksums())))
-    with reading_from(LABEL), closing(_Cache(rows.frame.mapInArrow(task, _COLUMNS))) as cache:
+    task = partial(_task, work, replace(rows, frame=None, seen=Checksums()))
+    with reading_from(LABEL), closing(_Cache(_through(rows.frame, task))) as cache:
         value = f"CASE WHEN kind = {_LAST} OR {at_once} THEN value END AS value"
         listed = cache.of_kinds(_RESULT, _LAST)
         results = listed.selectExpr("task", "kind", "length(value) AS size", value).collect()
@@ -199,11 +196,16 @@ def _merge_checked(merge: Callable[[Any, Any], Any], total: Any, later: Any) -> 
     return [reduce(merge, results)] if results else [], total[1]
 
 
-def _reporting(
-    rows_of: Callable[..., Iterator[pa.RecordBatch]], given: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
+def _through(frame: Any, rows_of: Callable[..., Iterator[pa.RecordBatch]]) -> Any:
+    """Pickled once: Connect would do so for each request, and finds a cache by those bytes."""
+    from pyspark import cloudpickle
+
+    return frame.mapInArrow(partial(_reporting, cloudpickle.dumps(rows_of)), _COLUMNS)
+
+
+def _reporting(rows_of: bytes, given: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     try:
-        yield from rows_of(_task_number(), given)
+        yield from pickle.loads(rows_of)(_task_number(), given)
     except StreamregError as error:  # Spark would try again, and then bury it in a trace.
         yield _row(_task_number(), _LAST, error)
 

@@ -144,21 +144,26 @@ def test_sums_merge_in_a_tree_and_only_needed_columns_are_read(frame, monkeypatc
 
 
 @pytest.fixture
-def losing_blocks(spark, monkeypatch):
-    """Spark loses its cached blocks before the first fold. At the end it must have no cache."""
-    fold, java = _OnExecutors.fold, vars(spark)
+def releases_its_cache(spark):
+    spark.catalog.clearCache()
+    yield
+    assert vars(spark)["_jsparkSession"].sharedState().cacheManager().isEmpty()
+
+
+@pytest.fixture
+def losing_blocks(spark, releases_its_cache, monkeypatch):
+    """Spark loses its cached blocks before the first fold."""
+    fold = _OnExecutors.fold
 
     def after_a_loss(*given):
         monkeypatch.setattr(_OnExecutors, "fold", fold)
-        for blocks in java["_jsc"].getPersistentRDDs().values():
+        for blocks in vars(spark)["_jsc"].getPersistentRDDs().values():
             blocks.unpersist(True)
         return fold(*given)
 
-    spark.catalog.clearCache()
     monkeypatch.setattr(_OnExecutors, "fold", after_a_loss)
     yield
     assert _OnExecutors.fold is fold
-    assert java["_jsparkSession"].sharedState().cacheManager().isEmpty()
 
 
 def test_no_rows_come_to_the_driver(spark, losing_blocks, monkeypatch):
@@ -295,7 +300,7 @@ def test_vectors(spark):
         sr.ols("_1 ~ _2", ragged.coalesce(1))
 
 
-def test_spark_connect(spark, path, monkeypatch):
+def test_spark_connect(spark, path, releases_its_cache, monkeypatch):
     from pyspark.sql.connect.session import SparkSession as Remote
 
     monkeypatch.setattr("streamreg.engine.spark._FAN_IN", 2)
