@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -67,23 +68,29 @@ def glm(
     runner, source = Runner(threads, executor, progress), open_source(data)
     if checkpoint is not None:
         Checkpoint.require_files(source)
-    spec, rows, kind, event = _bound(parsed, rules, kind, source, runner)
-    job = [spec.to_dict(), kind.snapshot(), penalty] if checkpoint is not None else None
-    saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
-    task = Task(design_of(spec), spec.model, kind, rows, runner)
-    task = replace(task, penalty=penalty) if penalty.alpha else task
-    found = maximize(task, _start_of(start), saved)
-    if penalty.alpha:
-        result: Any = PenalizedGlmFit.of(task, found, event)
-    else:
-        result = replace(GlmFit.of(task, found, event).with_vcov(covariance), source=source)
+    with ExitStack() as stack:
+        spec, rows, kind, event = _bound(parsed, rules, kind, source, runner, stack)
+        job = [spec.to_dict(), kind.snapshot(), penalty] if checkpoint is not None else None
+        saved = None if checkpoint is None else Checkpoint(checkpoint, job, source)
+        task = Task(design_of(spec), spec.model, kind, rows, runner)
+        task = replace(task, penalty=penalty) if penalty.alpha else task
+        found = maximize(task, _start_of(start), saved)
+        if penalty.alpha:
+            result: Any = PenalizedGlmFit.of(task, found, event)
+        else:
+            result = replace(GlmFit.of(task, found, event).with_vcov(covariance), source=source)
     if saved:
         saved.remove()
     return result
 
 
 def _bound(
-    formula: Formula, rules: RowRules, family: Family, source: Source, runner: Runner
+    formula: Formula,
+    rules: RowRules,
+    family: Family,
+    source: Source,
+    runner: Runner,
+    stack: ExitStack,
 ) -> tuple[Spec, Source, Family, str]:
     """The spec, the rows to iterate over, the family, and the level that is the event."""
     response, event = formula.outline.response, ""
@@ -94,6 +101,7 @@ def _bound(
     if response in (*model.offsets, *(factor for term in model.terms for factor in term.factors)):
         raise ModelError(f"The response {response} cannot be among the predictors too.")
     rows = cheap_to_reread(source, design_of(spec).sparse_request(), runner)
+    stack.callback(rows.release)
     if is_labelled:
         other, level = two_levels(response, spec, rows, runner)
         spec = spec.with_response(indicator(response, level))

@@ -208,6 +208,9 @@ class Source(ABC):
         """If it `stays_in_place`: these columns in a form that is quick to read many times."""
         return self
 
+    def release(self) -> None:  # noqa: B027
+        """Of such a copy: let its cluster drop it."""
+
     def sample_in_place(self) -> Source | None:
         """Of such a copy: a small share of its rows, or none of them if it is small."""
         return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import re
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -141,7 +140,6 @@ class _Cached(Source):
         self._columns, self._seen = rows.columns, rows.seen
         with reading_from(LABEL):
             self._frame = rows.frame.mapInArrow(_as_bytes, "batch binary, sampled int").persist()
-        weakref.finalize(self, release, self._frame).atexit = False
 
     def own_executor(self) -> Any:
         return self._source
@@ -154,6 +152,9 @@ class _Cached(Source):
             places = list(map(self._columns.index, rows.columns))
             decode = partial(_from_bytes, places)
             yield replace(rows, frame=self._frame, decode=decode, seen=self._seen)
+
+    def release(self) -> None:
+        release(self._frame)
 
     def sample_in_place(self) -> Source:
         result = copy.copy(self)

@@ -236,7 +236,10 @@ def test_checksums_see_values_and_not_their_order(first, second):
         of(first).require_same(of(second))
 
 
-def test_errors_name_their_cause(spark, frame, tmp_path):
+def test_errors_name_their_cause(spark, frame, tmp_path, releases_its_cache):
+    with pytest.raises(DataError, match="not negative") as caught:
+        sr.glm(FORMULA, frame, "poisson")
+    assert caught.tb and not vars(spark)["_jsc"].getPersistentRDDs()
     with pytest.raises(DataError, match=r"^Weights must be .* in row \d+ of Spark partition 0"):
         sr.ols(FORMULA, frame, weights="x")
     with pytest.raises(UnknownNameError, match="'frim' in the Spark DataFrame"):
@@ -312,6 +315,7 @@ def test_spark_connect(spark, path, releases_its_cache, monkeypatch):
         assert_same(fit, expected)
         assert_same_rows(fit.residuals(keep="id").to_spark(), expected.residuals(keep="id"))
         assert len(fit.residuals().to_arrow()) == ROWS
+        monkeypatch.undo()
         sloped = "y ~ x | firm[id] + hit"
         assert_same(sr.ols(sloped, remote.read.parquet(path)), sr.ols(sloped, TABLE))
     finally:
