@@ -96,6 +96,7 @@ def _effects(data: pa.Table) -> None:
     ols("y ~ x + level | worker + firm", data)
     ols("y ~ x + z | many[z] + word", data, vcov="HC1")
     ols("y ~ x | worker + firm + word", data, weights="w")
+    ols("y ~ x | w + word", data)
 
 
 def _generalized(data: pa.Table) -> None:

@@ -21,8 +21,10 @@ def estimate_many(
     """The solutions of a group are of one problem, and no row of theirs lacks an id."""
     require_order(covariance, source)
     found: dict[int, Sandwich] = {}
-    # Packed rows are dense. A second reading is for the rare sums that float64 would spoil.
-    for may_pack in (not source.is_sparse, False):
+    # Packed rows are dense, and packed scores of pairs would all come back from a cluster.
+    current, has_pairs = source.current(), len(covariance.ids) > 1
+    is_worth = not (current.is_sparse or (has_pairs and runner.engine(source).is_remote))
+    for may_pack in (is_worth, False):  # The second is for the rare sums that float64 would spoil.
         if left := [group for group in groups if any(id(each) not in found for each in group)]:
             found |= _one_pass(covariance, left, source, runner, may_pack)
     return [[found[id(solution)] for solution in group] for group in groups]

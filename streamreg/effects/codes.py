@@ -80,6 +80,8 @@ class CodeStore:
         self._runs: list[Callable[[], RowCodes] | RowCodes] = []
         self._file, self._nbytes = ScratchFile(), 0
         self._held: list[Held] = []
+        self.rows, self.is_weighted = 0, False
+        """Of the runs that are here. Counts are no weights."""
         self.is_grouped = False
         """Whether each task of a fold has all the rows of its levels of the first effect."""
 
@@ -93,7 +95,7 @@ class CodeStore:
 
     def close(self) -> None:
         self._file.close()
-        self._runs, self._nbytes = [], 0
+        self._runs, self._nbytes, self.rows = [], 0, 0
         self._hold([])
 
     def _hold(self, held: list[Held]) -> None:
@@ -112,7 +114,8 @@ class CodeStore:
             self._held.append(runs.map(partial(_changed_copies, change)) if change else runs)
             return
         for run in map(change, runs) if change else runs:
-            self._nbytes += run.nbytes
+            self._nbytes, self.rows = self._nbytes + run.nbytes, self.rows + run.codes.shape[1]
+            self.is_weighted |= len(run.weights) > 0 and not run.are_counts
             if self._nbytes <= _MEMORY_BYTES:
                 self._runs.append(run)
             else:

@@ -1,10 +1,11 @@
-"""The combinations of levels that occur on a cluster, which stand for its rows if they are few."""
+"""The combinations of levels that occur, which stand for the rows if they are few."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamreg.effects.codes import CodeStore, RowCodes
 from streamreg.engine import most_combinations
 from streamreg.kernels.compile import Floats, Integers
 from streamreg.kernels.double_double import two_sum
+from streamreg.kernels.effect_sweeps import count_combinations
 
 _SPLITTER = 2.0**27 + 1
 
@@ -25,13 +27,25 @@ class _Combinations(NamedTuple):
     """Of their weights, in double-double."""
 
 
-def fetch_if_few(codes: CodeStore, sizes: Sequence[int], rows: int) -> None:
-    """Then the sweeps need no jobs. The rows must have no slopes."""
-    if codes.is_held and math.prod(sizes) < 2**63:
+def condense(codes: CodeStore, sizes: Sequence[int], rows: int) -> None:
+    """Then sweeps are shorter, and on a cluster need no jobs. The rows must have no slopes."""
+    possible = math.prod(sizes)
+    if codes.is_held and possible < 2**63:
         most = most_combinations(sum(sizes), rows)
         given = partial(_found, sizes, most), partial(_merged, most)
         if found := codes.fold(*given, 32 * most, is_repeated=False):
             codes.replace(_as_runs(found, sizes))
+    elif possible <= most_combinations(0, codes.rows) and not codes.is_weighted:
+        counts = codes.fold(partial(_counted, sizes), iadd, 8 * possible).reshape(sizes)
+        occurs = counts > 0
+        codes.replace([RowCodes(np.array(occurs.nonzero(), np.int32), counts[occurs], True)])
+
+
+def _counted(sizes: Sequence[int], runs: Iterable[RowCodes]) -> Floats:
+    counts = np.zeros(math.prod(sizes))
+    for run in runs:
+        count_combinations(run.codes, run.weights, np.array(sizes), counts)
+    return counts
 
 
 def _found(sizes: Sequence[int], most: int, runs: Iterable[RowCodes]) -> _Combinations | None:

@@ -56,7 +56,7 @@ def _summed(
     with closing(CodeStore(len(template.design.effects), runner.local_threads)) as codes:
         if codes.effects > 1:
             assert isinstance(template, EffectMoments)
-            moments: Moments = with_codes(template, source, runner, codes, in_tree=True)
+            moments: Moments = with_codes(template, source, runner, codes)
         else:
             moments = runner.fold(template, source)
         moments.require_rows()
@@ -73,12 +73,10 @@ def absorb_with(moments: Moments, codes: CodeStore, models: Sequence[Model]) -> 
     return (absorb_sloped if moments.slopes else absorb_several)(moments, codes, models)
 
 
-def with_codes(
-    template: _Summing, source: Source, runner: Runner, codes: CodeStore, in_tree: bool = False
-) -> _Summing:
-    """One pass, which also fills `codes`. `in_tree` lets a cluster's workers merge the moments."""
+def with_codes(template: _Summing, source: Source, runner: Runner, codes: CodeStore) -> _Summing:
+    """One pass, which also fills `codes`."""
     if runner.engine(source).is_remote:
-        total = runner.fold(_OnCluster(template, in_tree), source)
+        total = runner.fold(_OnCluster(template), source)
         if total.held:
             codes.append(total.held)
         return total.moments
@@ -112,11 +110,10 @@ class _Pieces:
 class _OnCluster(Pass, Bulk, Generic[_Summing]):
     """The moments come back, and the codes stay there."""
 
-    def __init__(self, template: _Summing, in_tree: bool) -> None:
-        self.moments, self.label, self._in_tree = template, template.label, in_tree
+    def __init__(self, template: _Summing) -> None:
+        self.moments, self.label = template, template.label
         self.parts = [template]
         self._runs: list[RowCodes] = []
-        self._later: list[_Summing] = []
         self.held: Held | None = None
 
     @property
@@ -128,27 +125,19 @@ class _OnCluster(Pass, Bulk, Generic[_Summing]):
         return sum(run.nbytes for run in self._runs)
 
     def fresh(self) -> Self:
-        return type(self)(self.moments.fresh(), self._in_tree)
+        return type(self)(self.moments.fresh())
 
     def update(self, arrow: ArrowBatch) -> None:
         self._runs.append(kept_codes(self.moments.take_in(arrow), self.moments))
 
     def merge(self, later: Self) -> None:
-        if self._in_tree:
-            self.moments.merge(later.moments)
-        else:
-            self._later += [later.moments, *later._later]
+        self.moments.merge(later.moments)
 
     def take(self) -> list[Any]:
         runs, self._runs = self._runs, []
         return with_own_levels(self.moments, runs)
 
     def settle(self, held: Held) -> None:
-        if not self._in_tree:
-            self._later.insert(0, self.moments)
-            self.moments = self.moments.fresh()
-        while self._later:
-            self.moments.merge(self._later.pop(0))
         self.held = in_codes_of(self.moments, held)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamreg.effects.absorbed import Absorbed, within_one, without_singletons
 from streamreg.effects.codes import CodeStore, RowCodes, swept
-from streamreg.effects.combinations import fetch_if_few
+from streamreg.effects.combinations import condense
 from streamreg.effects.graph import Links, arranged, edges, find_links, only_movers, peel_singletons
 from streamreg.effects.sums import EffectMoments, EffectSums, level_table
 from streamreg.errors import ModelError
@@ -45,7 +45,7 @@ def absorb_several(moments: EffectMoments, codes: CodeStore, models: Sequence[Mo
     order = sorted(range(codes.effects), key=lambda index: -moments.effects[index].levels)
     effects = [moments.effects[index] for index in order]
     offsets = list(accumulate((effect.levels for effect in effects), initial=0))
-    fetch_if_few(codes, [effect.levels for effect in moments.effects], moments.counts.rows)
+    condense(codes, [effect.levels for effect in moments.effects], moments.counts.rows)
     codes.change_in_place(partial(arranged, order, offsets))
     codes.group_by_first(moments.counts.rows)
     system, within = _System(codes, effects), within_one(moments, effects[0])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -17,9 +17,18 @@ from streamreg.design import Batch, Design, Spec
 from streamreg.design.containment import Tree, forest
 from streamreg.effects.absorbed import absorb
 from streamreg.effects.codes import CodeStore, RowCodes, narrowed, renumbered
-from streamreg.effects.gathering import Summed, absorb_with, kept_codes, sum_rows, with_codes
+from streamreg.effects.combinations import condense
+from streamreg.effects.gathering import (
+    Summed,
+    absorb_with,
+    in_codes_of,
+    kept_codes,
+    sum_rows,
+    with_codes,
+    with_own_levels,
+)
 from streamreg.effects.sums import EffectMoments, empty_moments
-from streamreg.engine import Runner, joint_request
+from streamreg.engine import Bulk, Held, Runner, joint_request
 from streamreg.formula import Model
 from streamreg.kernels.compile import Codes
 from streamreg.moments import Counts, Moments
@@ -33,13 +42,15 @@ def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> dict[
     """The designs must agree."""
     iterated = frozenset(design.spec for design in designs if len(design.effects) > 1)
     first, *others = sorted(forest(designs), key=lambda tree: not _has_any(tree, iterated))
-    may_wait, threads = not runner.engine(source).is_remote, runner.local_threads
-    template = _Cascade(first, iterated, may_wait, others, is_top=True)
+    is_local, threads = not runner.engine(source).is_remote, runner.local_threads
+    template = _Cascade(first, iterated, is_local, others, is_top=True)
     with ExitStack() as stack:
         if iterated:
             codes = stack.enter_context(closing(CodeStore(len(first.design.effects), threads)))
             top = with_codes(template, source, runner, codes)
             top.codes = codes
+            if is_local and not top.slopes:  # Once, for all the solves that follow.
+                condense(codes, [effect.levels for effect in top.effects], top.counts.rows)
         else:
             top = runner.fold(template, source)
         stack.callback(top.close)
@@ -74,17 +85,17 @@ class _Cascade(EffectMoments):
         self,
         tree: Tree,
         iterated: frozenset[Spec],
-        may_wait: bool,
+        is_local: bool,
         beside: Sequence[Tree] = (),
         is_top: bool = False,
     ) -> None:
         """`iterated` are the designs with several effects, which need the codes of their rows."""
         super().__init__(tree.design)
-        self._given = tree, iterated, may_wait, beside, is_top
-        self._children = [_Cascade(each, iterated, may_wait) for each in tree.children]
-        self._beside = [_Cascade(each, iterated, may_wait) for each in beside]
-        self._left_out = Leftovers(may_wait)
-        self._runs: list[RowCodes] | None = [] if not is_top and _has_any(tree, iterated) else None
+        self._given = tree, iterated, is_local, beside, is_top
+        self._children = [_Cascade(each, iterated, is_local) for each in tree.children]
+        self._beside = [_Cascade(each, iterated, is_local) for each in beside]
+        self._is_local, self._left_out = is_local, Leftovers(is_local)
+        self.runs: list[RowCodes] | None = [] if not is_top and _has_any(tree, iterated) else None
         """The codes of a piece, for all but the topmost, whose own go the way of any fit's."""
         self.codes: CodeStore | None = None
 
@@ -93,13 +104,17 @@ class _Cascade(EffectMoments):
         return self._children + self._beside
 
     @property
+    def parts(self) -> list[Any]:
+        return [*([] if self.runs is None else [_CodesOf(self)]), *self._others]
+
+    @property
     def request(self) -> Request:
         own = self.design.sparse_request()
         return joint_request([own, *(each.request for each in self._others)])
 
     @property
     def nbytes(self) -> int:
-        held = sum(run.nbytes for run in self._runs or ()) + self._left_out.nbytes
+        held = sum(run.nbytes for run in self.runs or ()) + self._left_out.nbytes
         return super().nbytes + held + sum(each.nbytes for each in self._others)
 
     def fresh(self) -> Self:
@@ -107,8 +122,8 @@ class _Cascade(EffectMoments):
 
     def take_in(self, arrow: ArrowBatch) -> Batch:
         batch = super().take_in(arrow)
-        if self._runs is not None:
-            keep = self._runs.extend if self.codes is None else self.codes.append
+        if self.runs is not None:
+            keep = self.runs.extend if self.codes is None else self.codes.append
             keep([kept_codes(batch, self)])
         for each in self._beside:
             each.update(arrow)
@@ -128,9 +143,9 @@ class _Cascade(EffectMoments):
         for mine, theirs in zip(self._others, later._others, strict=True):
             mine.merge(theirs)
         numbers = super().merge_levels(later)
-        if later._runs is not None:
+        if later.runs is not None and self._is_local:  # On a cluster, they have been set aside.
             self.codes = self.codes or CodeStore(len(self.effects), 1)
-            self.codes.append(later._runs, partial(renumbered, numbers))
+            self.codes.append(later.runs, partial(renumbered, numbers))
         self._left_out.merge(later._left_out)
         self.hand_down()
         return numbers
@@ -148,6 +163,24 @@ class _Cascade(EffectMoments):
         yield (self,)
         for each in self._beside:
             yield from each.paths()
+
+
+@dataclass
+class _CodesOf(Bulk):
+    owner: _Cascade
+
+    @property
+    def nbytes(self) -> int:
+        return sum(run.nbytes for run in self.owner.runs or ())
+
+    def take(self) -> list[Any]:
+        runs, self.owner.runs = self.owner.runs or [], []
+        return with_own_levels(self.owner, runs)
+
+    def settle(self, held: Held) -> None:
+        self.owner.codes = CodeStore(len(self.owner.effects), 1)
+        if self.owner.counts.rows:
+            self.owner.codes.append(in_codes_of(self.owner, held))
 
 
 class _Pooled(NamedTuple):

@@ -191,3 +191,13 @@ def peel(
                 if degrees[level] == 1:
                     stack[height] = level
                     height += 1
+
+
+@kernel
+def count_combinations(codes: Codes, copies: Floats, sizes: Integers, counts: Floats) -> None:
+    """counts.reshape(sizes)[codes[:, r]] += copies[r], or 1 if there are none."""
+    for r in range(codes.shape[1]):
+        key = 0
+        for effect in range(len(sizes)):
+            key = key * sizes[effect] + codes[effect, r]
+        counts[np.uint64(key)] += copies[r] if len(copies) else 1.0

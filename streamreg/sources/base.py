@@ -161,7 +161,7 @@ class Source(ABC):
     pickles: Literal["paths", "rows"] | None = None
     """What its pickle holds. None if that may be credentials, or if it has none."""
     is_sparse: bool = False
-    """Whether it holds a sparse matrix, of which a copy by columns would be dense."""
+    """Whether it may hold a sparse matrix, of which a copy by columns would be dense."""
     size: int | None = None
     """Bytes of files or rows in memory, where known; only progress reports use it."""
 

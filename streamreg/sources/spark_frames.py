@@ -76,6 +76,7 @@ class SparkSource(Source):
             for leaf in _leaves_of(_Leaf(each.name, f"c{place}", each.dataType))
         ]
         self._seen = Checksums()
+        self.is_sparse = any(type(leaf.kind).__name__ == "VectorUDT" for leaf in self._leaves)
 
     def own_executor(self) -> Any:
         return self

@@ -96,9 +96,11 @@ def assert_same_rows(frame, rows):
     assert_allclose(found.to_pandas().astype(float), expected.to_pandas().astype(float), atol=1e-9)
 
 
+GAPPED = ["y ~ x | firm + hit", "y ~ x + log(x) | firm + hit"]
 CALLS = {
     "robust": lambda data: sr.ols(FORMULA, data, vcov="HC3", where="y < 2"),
     "effects": lambda data: sr.ols("y ~ x | firm + g", data, vcov=sr.Cluster("firm")),
+    "many": lambda data: sr.ols_many(GAPPED, data, cluster="firm")[0],
     "groups": lambda data: sr.ols_by("y ~ x", data, by="g")["é"],
     "state": lambda data: sr.Accumulator(FORMULA).update(lambda: data).finalize(),
     "logit": lambda data: sr.glm("hit ~ x", data, "binomial"),

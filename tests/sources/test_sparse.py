@@ -151,6 +151,14 @@ def test_newey_west_in_slices(formula, ids, never_cut_dense, monkeypatch):
     assert max(lengths) == 64
 
 
+@pytest.mark.parametrize("vcov", ["HC1", sr.Cluster("firm")], ids=str)
+def test_many_models(vcov, never_dense):
+    formulas = ["y ~ z", "y ~ x", "y ~ x + z", "y ~ x + z | g + h", "y ~ `x[0]` | g + h"]
+    data, dense = both(z=np.where(MORE["t"] % 7, MORE["z"], np.nan))
+    for fit, formula in zip(sr.ols_many(formulas, data, vcov=vcov), formulas, strict=True):
+        assert_same(fit, sr.ols(formula, dense, vcov=vcov))
+
+
 def test_fixed_effects_against_dummies(never_dense):
     dummies = np.c_[np.eye(9)[MORE["g"]], np.eye(5)[MORE["h"]][:, 1:]]
     columns = np.c_[DENSE - DENSE.mean(axis=0), dummies]
