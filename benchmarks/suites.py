@@ -39,6 +39,13 @@ BEYOND_MEMORY = replace(DENSE, copies=round(MEMORY_BYTES * 1.25 / 88 / DENSE.spe
 
 CORRELATED: dict[str, Any] = {"correlation": 0.5, "mean": 100.0}
 COLLINEAR: dict[str, Any] = {"collinearity": 1 - 1e-12}
+MANY_KINDS: list[tuple[str, str, dict[str, Any]]] = [
+    ("", "", {}),
+    ("-HC1", "", {"vcov": "HC1"}),
+    ("-clustered", "", {"cluster": "id0"}),
+    ("-one-effect", " | id0", {"cluster": "id0"}),
+    ("-two-effects", " | id0 + id1", {"cluster": "id0"}),
+]
 PEERS = [TUNED, POLARS, POLARS_DS, DUCKDB, PLAIN, STATSMODELS]
 PANEL_PEERS = [rivals.FIXEST, rivals.PYFIXEST, rivals.HDFE_STREAM]
 
@@ -443,11 +450,14 @@ SUITES: dict[str, list[Case]] = {
     ],
     "features": [case for rows in (100, 10_000, 4_000_000) for case in features(rows)],
     "many-models": [
-        many_models("many", TEN),
-        many_models("many-clustered", TEN, cluster="id1"),
-        many_models("many-one-effect", TEN, " | id0", cluster="id0"),
-        many_models("many-two-effects", TEN, " | id0 + id1", cluster="id0"),
-        many_models("many-gaps", TEN.but(gaps=0.02)),
+        many_models(f"many{name}{kind}", data, effects, **options)
+        for name, data in [
+            ("", TEN),
+            ("-gaps", TEN.but(gaps=0.02)),
+            ("-short-panels", TEN.but(panels=(250_000, 20))),
+            ("-short-panels-gaps", TEN.but(panels=(250_000, 20), gaps=0.02)),
+        ]
+        for kind, effects, options in MANY_KINDS
     ],
     "serving": [one_row(), costs("score", DENSE, [(us("score", ours.score), 1.5)], 400)],
     "startup": [

@@ -31,7 +31,7 @@ def ols_many(job: Job, **options: Any) -> Timed:
     effects = f" | {' + '.join(job.effects)}" if job.effects else ""
     terms = (" + ".join(job.predictors[: count + 1]) for count in range(len(job.predictors)))
     formulas = [f"{job.response} ~ {each}{effects}" for each in terms]
-    kind = "clustered" if "cluster" in options else ""
+    kind = "clustered" if "cluster" in options else options.get("vcov", "")
     yield lambda: _answer(sr.ols_many(formulas, job.path, **options)[-1], kind)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.design import Design, design_of
+from streamreg.design import Design, columns_of, design_of
 from streamreg.design.containment import Tree, forest
 from streamreg.design.layout import Product
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
@@ -49,6 +49,8 @@ class Step(NamedTuple):
     members: list[int]
     heirs: list[int]
     """The steps that get the rows that it leaves out."""
+    unwanted: frozenset[str]
+    """The columns that those do not read."""
 
 
 class Stacked(NamedTuple):
@@ -174,7 +176,8 @@ def _common_effect(members: Sequence[Member], effect: int, levels: int, packing:
     for member in members:
         new = [own for own, slot in enumerate(member.slots) if slot not in filled]
         if new and (found := member.effects.get(effect)):
-            table[found.codes[:, None], packing.places[member.slots[new]]] = found.values[:, new]
+            places = packing.places[member.slots[new]]
+            table[found.codes[:, None], places] = columns_of(found.values, np.array(new))
             filled.update(member.slots)
     return table
 
@@ -186,7 +189,7 @@ def _own_effect(
     on_residuals = np.zeros((len(common), _whole(len(members))))
     on_scores = np.zeros((len(common), 0))
     for index, member in enumerate(members):
-        left, codes = -common.take(packing.places[member.slots], axis=1), slice(None)
+        left, codes = -columns_of(common, packing.places[member.slots]), slice(None)
         if found := member.effects.get(effect):
             if not np.array_equal(found.codes, np.arange(len(common))):
                 left = left[codes := found.codes]  # type: ignore[assignment]
@@ -221,7 +224,7 @@ def _add_steps(tree: Tree, slots: Slots, members: Sequence[Member], steps: list[
             alive.setdefault(effect, np.ones(levels, bool))[found.codes[~found.alive]] = False
     without = frozenset(whole.model.factors) - frozenset(design.model.factors)
     reader, place = design_of(whole.spec, None, False, without) if without else whole, len(steps)
-    steps.append(step := Step(reader, idle, alive, own, []))
+    steps.append(step := Step(reader, idle, alive, own, [], tree.unread_below(whole)))
     for child in tree.children:
         step.heirs.extend(_add_steps(child, slots, members, steps))
     return [place]

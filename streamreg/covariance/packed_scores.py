@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamreg.covariance.base import Covariance
+from streamreg.covariance.base import Covariance, Sandwich
 from streamreg.covariance.cluster import Cluster, Nesting, columns_of_effects
 from streamreg.covariance.driscoll_kraay import DriscollKraay
 from streamreg.covariance.heteroscedastic import Heteroscedastic
 from streamreg.covariance.lineup import Lineup, Member, lined_up, packed_slots
-from streamreg.covariance.scores import LevelScores, Scores
-from streamreg.design import Batch, Levels, grown
+from streamreg.covariance.scores import LevelScores, Scores, sandwiches
+from streamreg.design import Batch, Levels, columns_of, grown
 from streamreg.design.containment import Tree
 from streamreg.engine import Pass
 from streamreg.kernels import many_scores as kernels
-from streamreg.kernels.compile import Floats
+from streamreg.kernels.compile import Floats, Mask
 from streamreg.kernels.effect_sums import WIDTH, add_rows
 from streamreg.kernels.workspace import aligned_zeros, padded, workspace
 from streamreg.solve import Solution, Tally
@@ -99,16 +100,17 @@ class PackedScores(Pass):
             mine.merge(theirs)
         self._hand_down()
 
-    def checked(self, members: Sequence[Member]) -> Iterator[tuple[Solution, list[Any]]]:
-        """With the sums that each would have alone. It omits any that float64 has spoiled."""
+    def finish(self) -> None:
         self._hand_down(is_last=True)
-        for index, member in enumerate(members):
-            steps = [s for s, step in enumerate(self._steps) if index in step.members]
-            squares = self._squares[index] / self._packing.scales[index] ** 2
-            tally = Tally(int(self._rows[steps].sum()), float(squares))
-            tally.require_fitted(member.solution, member.model)
-            if sums := self._unpacked(index, member, steps):
-                yield member.solution, sums
+
+    def sandwich(self, index: int, member: Member) -> Sandwich | None:
+        """What the member would have alone, or None if float64 has spoiled its sums."""
+        steps = [s for s, step in enumerate(self._steps) if index in step.members]
+        squares = self._squares[index] / self._packing.scales[index] ** 2
+        tally = Tally(int(self._rows[steps].sum()), float(squares))
+        tally.require_fitted(member.solution, member.model)
+        sums = self._unpacked(index, member, steps)
+        return sandwiches(self._plan.kind, [sums], [member.solution])[0] if sums else None
 
     @abstractmethod
     def _add(self, step: int, batch: Batch) -> None: ...
@@ -117,7 +119,7 @@ class PackedScores(Pass):
     def _unpacked(self, index: int, member: Member, steps: list[int]) -> list[Any]: ...
 
     def _read(self, step: int, arrow: ArrowBatch) -> None:
-        design, self._slots.idle, alive, _, heirs = self._steps[step]
+        design, self._slots.idle, alive, _, heirs, unwanted = self._steps[step]
         self._slots.encode(batch := design.read(arrow))
         for effect, levels in alive.items():
             batch.keep &= levels[self._slots.of_effects(batch.codes)[effect]]
@@ -125,7 +127,7 @@ class PackedScores(Pass):
             self._add(step, batch)
         self._rows[step] += (rows := np.count_nonzero(batch.keep))
         if heirs and rows < len(batch):
-            self._left_out[step].add(arrow, batch.keep, batch.matches)
+            self._left_out[step].add(arrow, batch.keep, batch.matches, unwanted)
 
     def _hand_down(self, is_last: bool = False) -> None:
         for step, left_out in zip(self._steps, self._left_out, strict=True):
@@ -161,13 +163,20 @@ class _ByLevel(PackedScores):
         self._levels = list(map(Levels, plan.ways))
         self._first_count, cells = int(self._packing.starts[-1]), int(self._packing.cells.sum())
         width = padded(self._first_count + len(self._steps) + cells)
-        self._tables = [np.zeros((0, width)) for _ in self._levels]
+        # Rows that are never touched take no memory, so an effect's levels get theirs at once.
+        known = {tuple(each.names): each.count for each in self._slots.levels}
+        self._tables = [aligned_zeros(known.get(tuple(way), 0), width) for way in plan.ways]
         self._nestings: dict[tuple[int, int, int], Nesting] = {}
         """By step, effect and way."""
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + sum(table.nbytes for table in self._tables)
+        pairs = zip(self._levels, self._tables, strict=True)
+        return super().nbytes + sum(table[: levels.count].nbytes for levels, table in pairs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        pairs = zip(self._levels, self._tables, strict=True)
+        return vars(self) | {"_tables": [table[: levels.count] for levels, table in pairs]}
 
     def _add(self, step: int, batch: Batch) -> None:
         codes = [levels.codes_of(batch) for levels in self._levels]
@@ -195,18 +204,25 @@ class _ByLevel(PackedScores):
             self._nesting(*key).merge(nesting)
         super().merge(later)
 
+    @cached_property
+    def _seen(self) -> list[Mask]:
+        """By way, step and level."""
+        columns = self._first_count + np.arange(len(self._steps))
+        pairs = zip(self._levels, self._tables, strict=True)
+        return [(columns_of(t[: levels.count], columns) > 0).T.copy() for levels, t in pairs]
+
     def _unpacked(self, index: int, member: Member, steps: list[int]) -> list[Any]:
         packing, sums = self._packing, self._plan.kind.empty_sums(member.model)
         slots, places = packed_slots(member, packing, index)
         start, stop = packing.starts[index : index + 2]
-        for own, levels, table in zip(sums, self._levels, self._tables, strict=False):
+        for way, own in enumerate(sums[: len(self._levels)]):
+            levels, table = self._levels[way], self._tables[way]
             first_cell = table.shape[1] - packing.cells[index:].sum()
             columns = np.zeros(len(member.slots), np.int64)  # Its basis ignores the other slots.
             is_cell = start + places >= stop
             columns[slots] = start + places + is_cell * (first_cell - stop)
-            own.levels, own.table = levels, table[: levels.count].take(columns, axis=1)
-            counts = table[: levels.count].take(self._first_count + np.array(steps), axis=1)
-            if not (seen := counts.any(axis=1)).all():
+            own.levels, own.table = levels, columns_of(table[: levels.count], columns)
+            if not (seen := self._seen[way][steps].any(axis=0)).all():
                 own.levels, own.table = levels.only(np.flatnonzero(seen)), own.table[seen]
         common = {found.place: effect for effect, found in member.effects.items()}
         for nesting in sums[len(self._levels) :]:

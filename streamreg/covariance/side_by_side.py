@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from typing import Any
 
 from streamreg.covariance.base import Covariance, Sandwich
@@ -13,6 +14,8 @@ from streamreg.covariance.scores import Scores, require_order, sandwiches
 from streamreg.engine import Runner, Together, joint_request
 from streamreg.solve import Solution
 from streamreg.sources import Source
+
+_AT_ONCE = 4  # solutions that are unpacked, each to the memory of a fit
 
 
 def estimate_many(
@@ -48,11 +51,13 @@ def _one_pass(
     parts += [Scores(covariance, [*map(covariance.row_model, group)]) for group in rest]
     request = joint_request(part.request for part in parts)
     parts = [*runner.fold(Together(parts, request, Scores.label), source).parts]
-    found = {}
-    for (_, members), scores in zip(packs, parts, strict=False):
-        for solution, sums in scores.checked(members):  # One at a time, to bound the memory.
-            found[id(solution)] = replace(covariance.sandwich(sums, solution), kind=covariance)
+    found: dict[int, Sandwich] = {}
+    with ThreadPoolExecutor(min(runner.local_threads, _AT_ONCE)) as pool:
+        for (_, members), scores in zip(packs, parts, strict=False):
+            scores.finish()
+            results = zip(members, pool.map(scores.sandwich, count(), members), strict=True)
+            found |= {id(member.solution): each for member, each in results if each}
     for group, scores in zip(rest, parts[len(packs) :], strict=True):
-        results = sandwiches(covariance, scores.checked(group[0]), group)
-        found |= zip(map(id, group), results, strict=True)
+        alone = sandwiches(covariance, scores.checked(group[0]), group)
+        found |= zip(map(id, group), alone, strict=True)
     return found

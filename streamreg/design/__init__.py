@@ -29,6 +29,7 @@ from streamreg.design.layout import (
 from streamreg.design.levels import (
     UNSEEN,
     Levels,
+    columns_of,
     grown,
     indicated_levels,
     ordered_levels,

@@ -26,6 +26,11 @@ class Tree:
         for child in self.children:
             yield from child.designs()
 
+    def unread_below(self, root: Design) -> frozenset[str]:
+        """The columns that `root` reads, and no child does."""
+        read = (child.design.request.columns for child in self.children)
+        return frozenset(root.request.columns).difference(*read)
+
 
 def agree(first: Spec, second: Spec) -> bool:
     """Whether both read alike what they have in common. To one, "07" might be the number 7."""

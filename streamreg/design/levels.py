@@ -21,6 +21,7 @@ from streamreg.design.kinds import kind_of
 from streamreg.errors import DataError, unknown_name
 from streamreg.formula import Category, Factor, Indicators
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
+from streamreg.kernels.effect_sums import copy_columns
 from streamreg.kernels.hashing import UNSEEN, combine_keys, hash_text, recall
 from streamreg.kernels.workspace import aligned_zeros
 from streamreg.sources import Position
@@ -250,6 +251,13 @@ def grown(table: Floats, rows: int) -> Floats:
     )
     larger[..., : table.shape[-2], :] = table
     return larger
+
+
+def columns_of(table: Floats, columns: Integers) -> Floats:
+    """table[:, columns], for a table with a row for each level."""
+    result = np.empty((len(table), len(columns)))
+    copy_columns(np.ascontiguousarray(table), columns, result)
+    return result
 
 
 def canonical(labels: pa.Array, name: str) -> pa.Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.design import Batch, sorted_factors
+from streamreg.design import Batch, columns_of, sorted_factors
 from streamreg.effects.level_basis import BySlot, LevelBasis, Slope, assembled
 from streamreg.effects.sums import EffectMoments, EffectSums
 from streamreg.errors import DataError
@@ -160,7 +160,7 @@ class Absorbed:
             for each in self.slopes
         ]
         within, total = self.within.narrowed(slots), self.total.narrowed(slots)
-        effects = [each.take(slots, axis=1) for each in self.effects]
+        effects = [columns_of(each, slots) for each in self.effects]
         return replace(self, within=within, total=total, effects=effects, slopes=slopes)
 
     def is_swamped(self, moments: Moments) -> bool:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from operator import call
 from typing import Any, NamedTuple, Self, TypeVar
 
 from streamreg.design import Batch, Design, Spec
@@ -35,6 +37,7 @@ from streamreg.moments import Counts, Moments
 from streamreg.sources import ArrowBatch, Request, Source
 from streamreg.sources.splicing import Leftovers
 
+_SOLVES_AT_ONCE = 4  # Each takes the memory of a fit.
 _Sums = TypeVar("_Sums", bound=Moments)
 
 
@@ -63,15 +66,21 @@ def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> dict[
                     path[-1].require_rows()
                 effects = frozenset(effect.essence for effect in design.model.effects)
                 alike[effects, used][design] = path[-1].counts
-        found: dict[Design, Summed] = {}
         pooled = cache(lambda parts: _pooled(parts, pooled))
-        for (_, used), members in alike.items():
-            for tree in forest(members):
-                own = {design: members[design] for design in tree.designs() if design in members}
-                models = [design.model for design in own]
-                whole = _absorbed(pooled(used), tree.design, models, threads)
-                found |= _shares(whole, own, source, runner)
-    return found
+        groups = [
+            (used, tree.design, {each: members[each] for each in tree.designs() if each in members})
+            for (_, used), members in alike.items()
+            for tree in forest(members)
+        ]
+        solves = (
+            partial(_absorbed, pooled(used), design, [each.model for each in own], threads)
+            for used, design, own in groups
+        )
+        with ThreadPoolExecutor(min(threads, _SOLVES_AT_ONCE) if is_local else 1) as pool:
+            wholes = list(pool.map(call, solves))
+    pairs = zip(wholes, groups, strict=True)
+    shares = (_shares(whole, own, source, runner) for whole, (_, _, own) in pairs)
+    return {design: summed for each in shares for design, summed in each.items()}
 
 
 def _has_any(tree: Tree, specs: frozenset[Spec]) -> bool:
@@ -128,7 +137,8 @@ class _Cascade(EffectMoments):
         for each in self._beside:
             each.update(arrow)
         if self._children and not batch.keep.all():
-            self._left_out.add(arrow, batch.keep, batch.matches)
+            unwanted = self._given[0].unread_below(self.design)
+            self._left_out.add(arrow, batch.keep, batch.matches, unwanted)
             self.hand_down()
         return batch
 
@@ -202,7 +212,10 @@ def _pooled(parts: tuple[_Cascade, ...], known: Callable[[Any], _Pooled]) -> _Po
 
 
 def _absorbed(pooled: _Pooled, design: Design, models: Sequence[Model], threads: int) -> Summed:
-    total, count = _narrowed(pooled.moments, design, empty_moments), len(design.effects)
+    total: Moments = pooled.moments
+    if not design.effects or design.spec != total.design.spec:
+        total = _narrowed(pooled.moments, design, empty_moments)
+    count = len(design.effects)
     if count < 2:
         return Summed(total, absorb(total))
     with closing(CodeStore(count, threads)) as codes:

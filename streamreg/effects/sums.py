@@ -11,7 +11,14 @@ from streamreg.design import Batch, Design
 from streamreg.kernels import sparse_rows
 from streamreg.kernels.compile import Codes, Floats, Integers
 from streamreg.kernels.double_double import two_sum
-from streamreg.kernels.effect_sums import SPARE_ROWS, WIDTH, ByLevel, add_by_level, merge_levels
+from streamreg.kernels.effect_sums import (
+    SPARE_ROWS,
+    WIDTH,
+    ByLevel,
+    add_by_level,
+    copy_columns,
+    merge_levels,
+)
 from streamreg.kernels.origins import COLUMN, scale_sums
 from streamreg.kernels.slopes import add_slope_sums
 from streamreg.kernels.workspace import aligned_zeros, workspace
@@ -44,7 +51,11 @@ class EffectSums:
         return _effect_sums(self.table[:, : self.levels], self.rows)
 
     def narrowed(self, slots: Integers) -> EffectSums:
-        return _effect_sums(self.table[:, : self.levels, slots], self.rows)
+        result = EffectSums()
+        result.extend(self.levels, len(slots))
+        result.rows[:] = self.rows
+        copy_columns(_lines(self.table), slots, _lines(result.table)[: 2 * self.levels])
+        return result
 
     def extend(self, levels: int, slots: int) -> None:
         _, capacity, width = self.table.shape
@@ -110,6 +121,12 @@ def level_table(levels: int, slots: int) -> Floats:
     """Zeros by part, level and slot, laid out as `kernels.effect_sums` needs them."""
     table = aligned_zeros(levels + SPARE_ROWS, 2, -(-slots // WIDTH) * WIDTH)
     return table.transpose(1, 0, 2)[:, :, :slots]
+
+
+def _lines(table: Floats) -> Floats:
+    """The memory of a `level_table`: a row for each part of each level."""
+    shape, (stride, _, _) = (2 * table.shape[1], table.strides[0] // 8), table.strides
+    return np.lib.stride_tricks.as_strided(table, shape, (stride, 8))
 
 
 class EffectMoments(Moments):

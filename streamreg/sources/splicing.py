@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -48,10 +48,13 @@ class Leftovers:
         self._waiting: list[ArrowBatch] = []
         self.nbytes = 0
 
-    def add(self, arrow: ArrowBatch, keep: Mask, matches: Mask | None) -> None:
+    def add(
+        self, arrow: ArrowBatch, keep: Mask, matches: Mask | None, unwanted: Collection[str]
+    ) -> None:
         """The rows that are not kept, but for any that the filter ruled out."""
         if len(rows := np.flatnonzero(~keep if matches is None else matches & ~keep)):
-            self._waiting.append(taken(arrow, rows))
+            names = [name for name in arrow.data.schema.names if name not in unwanted]
+            self._waiting.append(taken(arrow._replace(data=arrow.data.select(names)), rows))
             self.nbytes += self._waiting[-1].data.get_total_buffer_size()
 
     def merge(self, later: Leftovers) -> None:
