@@ -51,13 +51,6 @@ Change = Callable[[RowCodes], RowCodes]
 """It may reuse its argument's memory. It must pickle."""
 
 
-def distinct(runs: Sequence[RowCodes], sizes: Sequence[int]) -> RowCodes:
-    """Each combination of levels once, with its count. The rows must have no weights."""
-    keys = np.concatenate([np.ravel_multi_index(tuple(run.codes), sizes) for run in runs])
-    keys, counts = np.unique(keys, return_counts=True)
-    return RowCodes(np.array(np.unravel_index(keys, sizes), np.int32), counts.astype(float), True)
-
-
 def renumbered(numbers: Sequence[Codes], run: RowCodes) -> RowCodes:
     for codes, own in zip(run.codes, numbers, strict=True):
         renumber(codes, own)

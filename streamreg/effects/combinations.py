@@ -36,9 +36,21 @@ def condense(codes: CodeStore, sizes: Sequence[int], rows: int) -> None:
         if found := codes.fold(*given, 32 * most, is_repeated=False):
             codes.replace(_as_runs(found, sizes))
     elif possible <= most_combinations(0, codes.rows) and not codes.is_weighted:
-        counts = codes.fold(partial(_counted, sizes), iadd, 8 * possible).reshape(sizes)
-        occurs = counts > 0
-        codes.replace([RowCodes(np.array(occurs.nonzero(), np.int32), counts[occurs], True)])
+        counts = codes.fold(partial(_counted, sizes), iadd, 8 * possible)
+        codes.replace([_occurring(counts, sizes)])
+
+
+def condensed(runs: list[RowCodes], sizes: Sequence[int]) -> list[RowCodes]:
+    """The same for the runs of one piece, which then take less memory until the last is read."""
+    is_few = math.prod(sizes) <= most_combinations(0, sum(run.codes.shape[1] for run in runs))
+    if is_few and not any(run.weights.size or run.variables.size for run in runs):
+        return [_occurring(_counted(sizes, runs), sizes)]
+    return runs
+
+
+def _occurring(counts: Floats, sizes: Sequence[int]) -> RowCodes:
+    occurs = counts > 0
+    return RowCodes(np.array(occurs.reshape(sizes).nonzero(), np.int32), counts[occurs], True)
 
 
 def _counted(sizes: Sequence[int], runs: Iterable[RowCodes]) -> Floats:

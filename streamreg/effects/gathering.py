@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ import numpy as np
 
 from streamreg.design import Batch, Design, Levels
 from streamreg.effects.absorbed import Absorbed, absorb
-from streamreg.effects.codes import CodeStore, RowCodes, distinct, renumbered
+from streamreg.effects.codes import CodeStore, RowCodes, renumbered
+from streamreg.effects.combinations import condensed
 from streamreg.effects.several import absorb_several
 from streamreg.effects.sloped import absorb_sloped
 from streamreg.effects.sums import EffectMoments, empty_moments
@@ -27,7 +27,6 @@ from streamreg.sources import ArrowBatch, Request, Source
 _Summing = TypeVar("_Summing", bound=EffectMoments)
 
 _PIECE_ROWS = 1 << 20  # whose codes a worker holds at once
-_FEWER = 4  # how many times fewer the distinct rows must be, since each then needs a count
 
 
 class Summed(NamedTuple):
@@ -101,10 +100,10 @@ class _Pieces:
             runs.append(kept_codes(batch, moments))
             self.nbytes = max(self.nbytes, moments.nbytes + sum(run.nbytes for run in runs))
             if (rows := rows + len(batch)) >= _PIECE_ROWS:
-                yield moments, _packed(moments, runs, moments.counts.rows // _FEWER)
+                yield moments, _packed(moments, runs)
                 moments, runs, rows = self.template.fresh(), [], 0
         if runs:
-            yield moments, _packed(moments, runs, moments.counts.rows // _FEWER)
+            yield moments, _packed(moments, runs)
 
 
 class _OnCluster(Pass, Bulk, Generic[_Summing]):
@@ -143,7 +142,7 @@ class _OnCluster(Pass, Bulk, Generic[_Summing]):
 
 def with_own_levels(moments: EffectMoments, runs: list[RowCodes]) -> list[Any]:
     """What a `Bulk` gives up: the runs with the values that their codes stand for."""
-    return [(_levels_of(moments), _packed(moments, runs, 2**62))] if moments.counts.rows else []
+    return [(_levels_of(moments), _packed(moments, runs))] if moments.counts.rows else []
 
 
 def in_codes_of(moments: EffectMoments, held: Held) -> Held:
@@ -169,16 +168,9 @@ def _in_codes(known: Sequence[Levels], pieces: Iterable[Any]) -> Iterator[RowCod
         yield from (renumbered(numbers, run._replace(codes=run.codes.copy())) for run in runs)
 
 
-def _packed(moments: EffectMoments, runs: list[RowCodes], most: int) -> list[RowCodes]:
-    """It looks for the distinct rows if the levels have at `most` so many combinations."""
-    rows, sizes = moments.counts.rows, [effect.levels for effect in moments.effects]
-    if not rows:
-        return []
-    if math.prod(sizes) <= most and not (moments.slopes or any(len(r.weights) for r in runs)):
-        few = distinct(runs, sizes)
-        if len(few.weights) <= rows // _FEWER:
-            return [few]
-    return runs
+def _packed(moments: EffectMoments, runs: list[RowCodes]) -> list[RowCodes]:
+    sizes = [effect.levels for effect in moments.effects]
+    return condensed(runs, sizes) if moments.counts.rows else []
 
 
 def kept_codes(batch: Batch, moments: Moments) -> RowCodes:
