@@ -20,7 +20,7 @@ from benchmarks.markdown import table
 from data_gen import Trips
 
 PLAIN, PANEL = "fare ~ dist + mins + pax", "fare ~ dist + mins | driver + day"
-LOGIT, COUNTS = "I(pax > 2) ~ dist + fare + C(pay)", "pax ~ dist + mins | driver + day"
+LOGIT, COUNTS = "I(pax > 1) ~ dist + fare + C(pay)", "pax ~ dist + mins | driver + day"
 NESTED = ["fare ~ dist", "fare ~ dist + mins", "fare ~ dist + mins + hour", PLAIN]
 EVENTS, TRENDS = "fare ~ dist + i(hour, pax, ref=1) | driver", "fare ~ dist | driver[hour] + day"
 INSTRUMENTED = "fare ~ pax | mins ~ dist"
