@@ -1,7 +1,6 @@
 """Time many features through each way in, to find the slow ones: `python -m benchmarks.doors`."""
 
 import argparse
-import os
 import shlex
 import subprocess
 import sys
@@ -25,6 +24,13 @@ NESTED = ["fare ~ dist", "fare ~ dist + mins", "fare ~ dist + mins + hour", PLAI
 EVENTS, TRENDS = "fare ~ dist + i(hour, pax, ref=1) | driver", "fare ~ dist | driver[hour] + day"
 INSTRUMENTED = "fare ~ pax | mins ~ dist"
 _AMPLE_SECONDS = 0.5
+# A process inherits the peak memory of the one that starts it, so a small one must.
+_MEASURED = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Door(NamedTuple):
@@ -148,15 +154,12 @@ def _on_the_command_line(door: Door, path: Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         for command in door.command.split(";"):
             words = [str(path) if word == "DATA" else word for word in shlex.split(command)]
-            quiet: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-            start = time.perf_counter()
-            child = subprocess.Popen(
-                [sys.executable, "-m", "streamreg", *words], cwd=folder, **quiet
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-            if status:
+            program = [sys.executable, "-c", _MEASURED, sys.executable, "-m", "streamreg", *words]
+            done = subprocess.run(program, cwd=folder, capture_output=True, check=False)
+            if done.returncode:
                 return "failed"
-    return f"{1000 * (time.perf_counter() - start):,.0f} ({usage.ru_maxrss / 1000:,.0f} MB)"
+    seconds, kibibytes = map(float, done.stdout.split())
+    return f"{1000 * seconds:,.0f} ({kibibytes * 1024 / 1e6:,.0f} MB)"
 
 
 def _ways(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[Door], str]]]:

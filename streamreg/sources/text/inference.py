@@ -112,7 +112,10 @@ def _confirmed(cell_type: CellType, cells: pa.Array) -> CellType:
     """The cell type of a category or id, or text if these cells do not fit it."""
     if isinstance(cell_type, Words):
         return cell_type
-    distinct = cell_type.present(cells).drop_null().unique()
+    present = cell_type.present(cells).drop_null()
+    if isinstance(cell_type, NumberLabels) and cell_type.as_written(present) is not None:
+        return cell_type
+    distinct = present.unique()
     try:
         if not isinstance(cell_type, NumberLabels):
             cell_type.read(distinct)
@@ -253,7 +256,7 @@ def _number_styles(
         return decimal, {index: replace(each, decimal=decimal) for index, each in numeric.items()}
 
     columns = texts(sample, numeric)
-    marks = [given] if given else [*decimal_votes(columns.values())]
+    marks = [given] if given else [*decimal_votes(c.unique() for c in columns.values())]
     point_is_usual = dialect.separator != b";" and not marks
     if not marks:
         marks = [*decimal_votes(_legible_columns(sample, range(dialect.width)).values())]
@@ -261,10 +264,10 @@ def _number_styles(
         if dialect.separator == b"," and "," in marks:
             marks, point_is_usual = [], len(marks) == 2  # "1,5" in another column may be a list.
     decimal = marks[0] if len(marks) == 1 else None
-    has_thousands = f".*[0-9][{'.' if decimal == ',' else ','} '][0-9].*"
+    has_thousands = f"[0-9][{'.' if decimal == ',' else ','} '][0-9]"
     styled = {}
     for index, each in numeric.items():
-        as_text = matching(columns[index], has_thousands).true_count > 0
+        as_text = pc.match_substring_regex(columns[index], has_thousands).true_count > 0
         styled[index] = replace(
             each, decimal=decimal, point_is_usual=point_is_usual, as_text=as_text
         )

@@ -162,9 +162,19 @@ class NumberLabels(NumberCells):
 
     def read(self, cells: pa.Array) -> pa.Array:
         cells = self.present(cells)
+        if (values := self.as_written(cells)) is not None:
+            return marked_verbatim(values)
         values = self.numbers(cells)
         is_respelled = pc.equal(values.cast(pa.string()), cells).false_count
         return values if is_respelled else marked_verbatim(values)
+
+    def as_written(self, cells: pa.Array) -> pa.Array | None:
+        """The cells as integers, if each is just how that is printed. Then no pattern is needed."""
+        with suppress(pa.ArrowInvalid):
+            values = cells.cast(pa.int64())
+            if self.whole and values.cast(cells.type).equals(cells):
+                return self._with_na_as_null(values)
+        return None
 
     def numbers(self, cells: pa.Array) -> pa.Array:
         """The values of cells that have been through `present`."""
