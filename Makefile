@@ -3,11 +3,14 @@ BIN := .venv/bin
 
 .PHONY: demo test test-cpus test-avx2 test-generic test-lowest lint bench
 
+comma := ,
 # CPU=avx2 or CPU=generic compiles the kernels for a processor with narrower vectors than this one.
 avx2 := NUMBA_CPU_NAME=haswell OPENBLAS_CORETYPE=Haswell \
 	NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2,+f16c
 generic := NUMBA_CPU_NAME=generic
-ON_CPU := $(if $(CPU),$(or $($(CPU)),$(error CPU is avx2 or generic)))
+# CPU=wide tests the vectors and blocks of AVX-512 with the instructions of AVX2. It is not for timing.
+wide := $(subst FEATURES=,FEATURES=+avx512f$(comma)-avx512f$(comma),$(avx2))
+ON_CPU := $(if $(CPU),$(or $($(CPU)),$(error CPU is avx2$(comma) generic or wide)))
 
 demo: .venv/core.installed data/demo.parquet
 	$(BIN)/streamreg fit "fare ~ dist + mins + pax + C(pay)" data/demo.parquet \

@@ -21,6 +21,7 @@ from streamreg.sources.base import ArrowBatch, Partition, Position, Request, Sou
 from streamreg.sources.columns import match_names, model_schema
 from streamreg.sources.list_columns import Packed, require_length
 from streamreg.sources.memory import packed
+from streamreg.sources.splicing import joined
 from streamreg.sources.streams import reading_from
 
 LABEL = "Spark DataFrame"
@@ -43,6 +44,7 @@ _TYPES = {
     "VectorUDT": pa.list_(pa.float64()),
 }
 _OFFSET = re.compile(r"Z|UT|(?:UTC?|GMT)?([+-])([0-9]{1,2}):?([0-9]{2})?")
+_PIECE_BYTES = 3 << 10
 _SAMPLED = 32  # One batch of so many is in the sample.
 _ROUNDING = 1e-11  # of a checksum. Spark's own sums differ from run to run in their last digits.
 
@@ -140,7 +142,8 @@ class _Cached(Source):
         self._source, (rows,) = source, source.partitions(request)
         self._columns, self._seen = rows.columns, rows.seen
         with reading_from(LABEL):
-            self._frame = rows.frame.mapInArrow(_as_bytes, "batch binary, sampled int").persist()
+            columns = "piece binary, is_last boolean, is_sampled boolean"
+            self._frame = rows.frame.mapInArrow(_as_bytes, columns).persist()
 
     def own_executor(self) -> Any:
         return self._source
@@ -159,19 +162,37 @@ class _Cached(Source):
 
     def sample_in_place(self) -> Source:
         result = copy.copy(self)
-        vars(result).update(_frame=self._frame.where("sampled = 1"), _seen=Checksums())
+        vars(result).update(_frame=self._frame.where("is_sampled"), _seen=Checksums())
         return result
 
 
 def _as_bytes(given: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """In short pieces. Spark batches thousands of rows, and is slow to move a huge batch."""
     for index, data in enumerate(given):
-        sampled = pa.array([int(index % _SAMPLED == _SAMPLED // 2)], pa.int32())
-        yield pa.RecordBatch.from_pydict({"batch": [packed(data).to_pybytes()], "sampled": sampled})
+        buffer = packed(data)
+        offsets = np.append(np.arange(0, buffer.size, _PIECE_BYTES), buffer.size)
+        count = len(offsets) - 1
+        parts = [None, pa.py_buffer(offsets.astype(np.int32)), buffer]
+        is_sampled = np.full(count, index % _SAMPLED == _SAMPLED // 2)
+        columns = [
+            pa.Array.from_buffers(pa.binary(), count, parts),
+            *map(from_numpy, (np.arange(count) == count - 1, is_sampled)),
+        ]
+        yield pa.RecordBatch.from_arrays(columns, ["piece", "is_last", "is_sampled"])
 
 
 def _from_bytes(places: list[int], given: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for value in (value for data in given for value in data.column(0)):
-        yield pa.ipc.open_stream(value.as_buffer()).read_next_batch().select(places)
+    parts: list[pa.Buffer] = []
+    for data in given:
+        pieces, first = data.column(0).cast(pa.large_binary()), 0
+        offsets = np.frombuffer(pieces.buffers()[1], np.int64)[pieces.offset :]
+        for stop in (np.flatnonzero(data.column(1).to_numpy(False)) + 1).tolist():
+            parts.append(pieces.buffers()[2][offsets[first] : offsets[stop]])
+            whole = parts[0] if len(parts) == 1 else pa.py_buffer(b"".join(parts))
+            yield pa.ipc.open_stream(whole).read_next_batch().select(places)
+            parts, first = [], stop
+        if first < len(pieces):
+            parts.append(pieces.buffers()[2][offsets[first] : offsets[len(pieces)]])
 
 
 def release(frame: Any) -> None:
@@ -266,6 +287,13 @@ def _checksum(column: pa.Array) -> Floats:
 
 
 def _batches(
+    request: Request, zone: str, given: Iterable[pa.RecordBatch], place: str
+) -> Iterator[ArrowBatch]:
+    """Spark's are so short that they would spend much of a pass in Python."""
+    return joined(_each_batch(request, zone, given, place), request.elements)
+
+
+def _each_batch(
     request: Request, zone: str, given: Iterable[pa.RecordBatch], place: str
 ) -> Iterator[ArrowBatch]:
     rows = 0

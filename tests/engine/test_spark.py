@@ -22,7 +22,7 @@ import streamreg as sr
 from data_gen import Trips
 from streamreg.engine.spark import _OnExecutors
 from streamreg.errors import DataError, ModelError, UnknownNameError
-from streamreg.sources.spark_frames import Checksums
+from streamreg.sources.spark_frames import Checksums, _as_bytes, _from_bytes
 from tests.support.common import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
@@ -236,6 +236,15 @@ def test_checksums_see_values_and_not_their_order(first, second):
     of(first).require_same(of(first[::-1]))
     with pytest.raises(DataError, match="other rows"):
         of(first).require_same(of(second))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 100])
+def test_cached_bytes_come_back_however_spark_batches_them(rows):
+    batches = TABLE.to_batches(140)
+    pieces = pa.Table.from_batches(_as_bytes(batches)).combine_chunks()
+    assert len(pieces) > len(batches)
+    found = list(_from_bytes([2, 0], pieces.to_batches(rows)))
+    assert found == [each.select([2, 0]) for each in batches]
 
 
 def test_errors_name_their_cause(spark, frame, tmp_path, releases_its_cache):
