@@ -13,6 +13,7 @@ from streamreg.covariance.within_groups import GroupErrors
 from streamreg.errors import DataError
 from streamreg.kernels.compile import Codes, Floats, Mask
 from streamreg.kernels.group_solutions import GroupSolutions
+from streamreg.moments import ARITHMETIC_NOISE
 from streamreg.results.distributions import ratio
 from streamreg.results.formatting import aligned, cell
 from streamreg.results.student_tails import StudentTails
@@ -51,6 +52,19 @@ class Solved(NamedTuple):
     def kept(self) -> Mask:
         return (self.solutions.variances > 0) & ~self.solutions.underflow[:, None]
 
+    def without_noise(self) -> GroupSolutions:
+        """As in `least_squares`: what only rounding errors explain of a perfect fit is 0."""
+        solved = self.solutions
+        if not len(perfect := np.flatnonzero((solved.sse == 0) & ~solved.underflow)):
+            return solved
+        coef, explained = solved.coef.copy(), solved.explained.copy()
+        noise = ARITHMETIC_NOISE**2 * np.sqrt(explained[perfect].sum(axis=1, keepdims=True))
+        is_noise = np.abs(coef[perfect]) < noise * np.sqrt(np.abs(solved.variances[perfect]))
+        coef[perfect] = np.where(is_noise, 0.0, coef[perfect])
+        # The terms after the last that has a coefficient have nothing left to explain.
+        explained[perfect] *= np.logical_or.accumulate(coef[perfect, ::-1] != 0, axis=1)[:, ::-1]
+        return solved._replace(coef=coef, explained=explained)
+
 
 def tidy_by_group(solver: GroupSolver, errors: GroupErrors | None, threads: int) -> pa.Table:
     """A row for each group and term, sorted by group. The figures are those of `Estimates`."""
@@ -72,7 +86,7 @@ def tidy_by_group(solver: GroupSolver, errors: GroupErrors | None, threads: int)
 
 
 def tidy_rows(fits: Solved) -> pa.Table:
-    solved, nobs, kept = fits.solutions, fits.nobs, fits.kept
+    solved, nobs, kept = fits.without_noise(), fits.nobs, fits.kept
     rank = kept.sum(axis=1)
     df: Any = np.where(nobs > rank, nobs - rank, np.nan)
     sse = np.where(solved.underflow | (nobs == 0), np.nan, solved.sse)
@@ -105,7 +119,7 @@ def tidy_rows(fits: Solved) -> pa.Table:
 
 def coefficient_rows(fits: Solved) -> pa.Table:
     """A row for each fit, and a column for each term."""
-    coef = np.where(fits.kept.T, fits.solutions.coef.T, np.nan)
+    coef = np.where(fits.kept.T, fits.without_noise().coef.T, np.nan)
     results = dict(zip(fits.names, map(from_numpy, coef), strict=True))
     count = "nobs" if "nobs" not in results else "nobs_"
     return _keyed(fits.keys, 1, {**results, count: from_numpy(fits.nobs.astype(np.int64))})

@@ -75,14 +75,20 @@ def _by_gram_schmidt(geometry: Geometry, columns: Columns, outcome: Columns) -> 
     coordinates = product(outcome.directions, left.images)[0, 0, rows] / norms
     # A constant response must not seem to be explained by rounding errors.
     coordinates[np.abs(coordinates) < ARITHMETIC_NOISE**2 * np.abs(coordinates).max(initial=0)] = 0
+    coef = 0.0 - left.coefficients[count, :count]
+    transform = left.coefficients[rows, :count] / norms[:, None]
+    if left.squares[count] == 0:  # With standard errors of 0, noise would be significant.
+        noise = ARITHMETIC_NOISE * np.abs(outcome.directions[0, 0]) @ geometry.noise
+        coef[np.abs(coef) < noise * np.hypot.reduce(transform, axis=0, initial=0.0)] = 0
+        coordinates[rows > np.flatnonzero(coef).max(initial=-1)] = 0
     return Regression(
         columns=columns,
         kept=kept,
-        coef=0.0 - left.coefficients[count, :count],
+        coef=coef,
         basis=left.directions[:, rows],
         norms=norms,
         coordinates=coordinates,
-        transform=left.coefficients[rows, :count] / norms[:, None],
+        transform=transform,
         residual=left.directions[:, count:].copy(),
         sse=float(left.squares[count]),
     )

@@ -187,3 +187,19 @@ def test_a_stream_of_batches_with_other_dictionaries(frame):
     parts = (frame[i : i + 7].astype({"town": "category"}) for i in range(0, 210, 7))
     streamed, whole = table_of("y ~ x", parts, "town"), table_of("y ~ x", frame[:210], "town")
     pd.testing.assert_frame_equal(streamed, whole, rtol=1e-12)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("mean", [100, 1e6])
+def test_a_constant_response_has_no_slopes_and_no_r2(weights, mean):
+    rng, groups = np.random.default_rng(0), np.arange(240) % 6
+    data = {"x": rng.normal(size=240), "z": mean + rng.normal(size=240), "w": rng.random(240)}
+    data |= {"g": groups, "y": 0.1 + groups}
+    table = sr.ols_by("y ~ x + z", data, by="g", weights=weights).tidy().to_pandas()
+    slopes = table[table.term.isin(["x", "z"])]
+    assert slopes.estimate.tolist() == [0] * 12
+    assert slopes[["t", "p", "r2"]].isna().all(axis=None)
+    for group in range(6):
+        fit = sr.ols("y ~ x + z", data, where=f"g == {group}", weights=weights)
+        assert fit.coef.tolist() == [0.1 + group, 0, 0]
+        assert np.isnan([fit["x"].p, fit["z"].p, fit.r2]).all()
