@@ -93,6 +93,8 @@ class Products:
         largest = max(-found.extent[0].min(), found.extent[1].max(), 1.0)
         if not (largest <= dense.LARGEST and largest * coming**0.5 < dense.LARGEST * 1e4):
             raise TooLarge("A value is so large that sums of squares would overflow.")
+        np.minimum(self.extent[0], found.extent[0], out=self.extent[0])
+        np.maximum(self.extent[1], found.extent[1], out=self.extent[1])
         if self.weight + coming > _GROWTH * self._centred_weight:
             self._centred_weight = self.weight + coming
             target = self._sparse_origin(found.matrix(len(self.slots)), by_row)
@@ -100,8 +102,6 @@ class Products:
                 self.move(target)
                 found = batch.nonzeros(cells, target)
         sparse_rows.add_products(found.rows, by_row, self.matrix)
-        np.minimum(self.extent[0], found.extent[0], out=self.extent[0])
-        np.maximum(self.extent[1], found.extent[1], out=self.extent[1])
 
     def _sparse_origin(self, coming: Any, weights: Floats) -> Floats:
         """For the rows so far and the coming ones. It is 0 wherever that is near the mean."""
@@ -113,6 +113,9 @@ class Products:
         deviations = np.sqrt(np.maximum(squares / totals[0] - offsets**2, 0.0))
         for j in np.flatnonzero(np.abs(means[1:]) > NEAR * deviations[1:]) + 1:
             target[j] = choose_origin(means[j], deviations[j], self.origin[j], NEAR)
+        # A constant's mean has rounding errors, and a later move would leave it a false spread.
+        constant = np.flatnonzero(self.extent[0, 1:] == self.extent[1, 1:]) + 1
+        target[constant] = self.extent[0, constant]
         return target
 
     def _add_dense(self, view: BatchView, sums: dense.Sums, tile: Tile, chunk: dense.Chunk) -> None:

@@ -363,6 +363,14 @@ def test_a_response_that_is_constant_in_a_group_has_no_tests():
     pd.testing.assert_frame_equal(*(each.tidy().to_pandas() for each in fits), rtol=1e-7)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5])
+def test_a_constant_response_stays_constant_over_weighted_batches(seed):
+    data = both(y=np.full(ROWS, 3.7), w=np.random.default_rng(seed).random(ROWS))[0]
+    parts = [{name: each[a:b] for name, each in data.items()} for a, b in ((0, 10), (10, ROWS))]
+    fit = sr.ols("y ~ x | g", parts, weights="w", vcov="HC1")
+    assert (fit.sse, fit.coef.tolist()) == (0, [0] * WIDTH)
+
+
 @pytest.mark.parametrize("vcov", ["HC1", sr.Cluster("firm")], ids=str)
 def test_robust_errors_by_group_of_mixed_batches(vcov, monkeypatch):
     monkeypatch.setattr("streamreg.covariance.within_groups._FEW_TERMS", 0)
