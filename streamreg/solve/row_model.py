@@ -428,8 +428,10 @@ class Tally:
 
     def require_fitted(self, solution: Solution, model: RowModel) -> None:
         rows, rounding = solution.problem.counts.rows, 2 * ARITHMETIC_NOISE * model.magnitude
-        # An SSE of zero stands for any that is below the noise.
-        noise = 2 * np.abs(model.residual[0, 0]) @ solution.problem.geometry().noise
+        # An SSE of zero stands for any that is below the noise, such as what the solve leaves of a
+        # constant response.
+        terms = np.abs(model.residual[0, 0]) + ARITHMETIC_NOISE * np.abs(model.response[0, 0])
+        noise = 2 * terms @ solution.problem.geometry().noise
         slack = 1e-10 * solution.sse + rounding * math.sqrt(solution.sse) + noise**2
         if self.rows != rows:
             difference = f"it has {self.rows:,} usable rows, and the fit had {rows:,}"

@@ -105,3 +105,10 @@ def test_r2_is_centred_on_the_weighted_mean():
     moments = np.cov(x, y, aweights=w)
     fit = sr.ols("y ~ x", {"x": x, "y": y, "w": w}, weights="w")
     assert_close(fit.r2, moments[0, 1] ** 2 / moments.diagonal().prod())
+
+
+def test_robust_errors_of_a_weighted_constant_response_are_zero():
+    for rng in map(np.random.default_rng, range(16)):
+        data = {"x": rng.normal(size=400), "w": rng.random(400), "h": rng.integers(0, 4, 400)}
+        fit = sr.ols("y ~ x + C(h)", {**data, "y": np.full(400, 3.7)}, weights="w", vcov="HC1")
+        assert (fit.coef.tolist(), fit.stderr.tolist()) == ([3.7, 0, 0, 0, 0], [0] * 5)
