@@ -1,6 +1,5 @@
 """The errors that a user can cause."""
 
-import difflib
 import re
 from collections.abc import Iterable
 
@@ -79,9 +78,11 @@ class UnknownNameError(StreamregError, KeyError):
 
 def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> UnknownNameError:
     """An error such as "Unknown column 'fair' in trips.parquet. Did you mean 'fare'?"."""
+    from difflib import get_close_matches
+
     names = list(known)
     by_lower_case = {candidate.lower(): candidate for candidate in names}
-    if nearest := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1):
+    if nearest := get_close_matches(str(name).lower(), by_lower_case, n=1):
         hint = f"Did you mean {by_lower_case[nearest[0]]!r}?"
     else:
         hint = f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"

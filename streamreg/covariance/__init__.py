@@ -8,5 +8,4 @@ from streamreg.covariance.heteroscedastic import Heteroscedastic
 from streamreg.covariance.newey_west import NeweyWest
 from streamreg.covariance.revisit import Revisit, is_known
 from streamreg.covariance.scores import LevelScores, MissingIds, estimate
-from streamreg.covariance.side_by_side import estimate_many
 from streamreg.covariance.spellings import Clusters, Vcov, cluster_of, covariance_of

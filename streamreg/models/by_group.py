@@ -27,11 +27,10 @@ from streamreg.results import (
     as_table,
     json_rows,
     require_not_input,
-    tidy_by_group,
     write_file,
 )
 from streamreg.results.group_rows import FittedByGroup
-from streamreg.results.group_table import first_rows
+from streamreg.results.group_table import first_rows, tidy_by_group
 from streamreg.results.readable import readable
 from streamreg.solve import Predictor, Problem, Solution, require_plain
 from streamreg.solve.groups import GroupSolver

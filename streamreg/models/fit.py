@@ -26,7 +26,6 @@ from streamreg.errors import DataError, ModelError
 from streamreg.kernels.compile import Floats
 from streamreg.moments import GroupMoments
 from streamreg.results import (
-    AndersonRubin,
     Coefficient,
     Estimates,
     Predictions,
@@ -35,9 +34,6 @@ from streamreg.results import (
     Summary,
     TestResult,
     Unseen,
-    Values,
-    WildBootstrap,
-    anderson_rubin,
     anova,
     association,
     auxiliary_regressions,
@@ -45,12 +41,10 @@ from streamreg.results import (
     function_of,
     hypotheses,
     json_rows,
-    margins,
     row_results,
     score,
     strict,
     summarize,
-    wild_bootstrap,
 )
 from streamreg.results.readable import readable
 from streamreg.solve import Problem, Solution, require_plain
@@ -60,6 +54,8 @@ from streamreg.storage import Savable, require
 
 if TYPE_CHECKING:
     from streamreg.diagnostics.diagnosis import Diagnostics
+    from streamreg.results.anderson_rubin import AndersonRubin, Values
+    from streamreg.results.wild_bootstrap import WildBootstrap
 
 _SCALARS = (
     *("formula", "vcov_type", "nobs", "n_dropped", "df_model", "df_resid", "df_tests", "aliased"),
@@ -121,6 +117,8 @@ class Fit(Estimates, Savable):
 
         A number gives a `Coefficient` for its slope, and a category its `Contrasts`.
         """
+        from streamreg.results.margins import margins
+
         family = getattr(self, "family", None)
         return margins(self, family, column, self._open(data), self.runner, level, data is None)
 
@@ -139,6 +137,8 @@ class Fit(Estimates, Savable):
         If the clusters have no more patterns of signs than `reps`, each is drawn once. With fewer
         than ten clusters, the six multipliers of `distribution="webb"` give finer p-values.
         """
+        from streamreg.results.wild_bootstrap import wild_bootstrap
+
         given = self.solution, self.sandwich, self._revisit(data)
         return wild_bootstrap(*given, term, value, reps, seed, distribution)
 
@@ -194,6 +194,8 @@ class Fit(Estimates, Savable):
 
         Several terms take one value, a list or a dict. Robust errors take one more pass.
         """
+        from streamreg.results.anderson_rubin import anderson_rubin
+
         _ = self._endogenous
         return anderson_rubin(self.solution, self.sandwich, self._revisit(data), value)
 

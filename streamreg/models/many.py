@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from streamreg.covariance import Clusters, Covariance, Vcov, covariance_of, estimate_many
+from streamreg.covariance import Clusters, Covariance, Vcov, covariance_of
+from streamreg.covariance.side_by_side import estimate_many
 from streamreg.design import Design, RowRules, Spec, design_of
 from streamreg.design.containment import agree
-from streamreg.effects import sum_many
+from streamreg.effects.sharing import sum_many
 from streamreg.engine import Runner
 from streamreg.errors import FormulaError
 from streamreg.formula import Factor, parse
