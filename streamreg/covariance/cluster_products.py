@@ -111,7 +111,7 @@ class ClusterProducts:
 
     def add(self, block: RowBlock) -> Codes:
         """Returns the cluster of each row."""
-        codes, values = block.encode(self.levels), np.empty((self.rank + 2, len(block)))
+        codes, values = self.levels.codes_of(block.batch), np.empty((self.rank + 2, len(block)))
         values[0], values[1:-1] = 1.0, block.project(block.model.axes)
         values[-1] = block.residual / (block.model.sigma or 1.0)
         self._records.extend(len(self))

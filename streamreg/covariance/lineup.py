@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.design import Design, columns_of, design_of
 from streamreg.design.containment import Tree, forest
 from streamreg.design.layout import Product
+from streamreg.effects.sums import whole_vectors
 from streamreg.kernels.compile import Codes, Floats, Integers, Mask
 from streamreg.kernels.effect_sums import WIDTH
 from streamreg.kernels.many_scores import ByLevel, Packing
@@ -155,7 +156,7 @@ def _packing(members: Sequence[Member], slots: Slots) -> Packing:
     for row, member in zip(used, members, strict=True):
         row[member.slots] = member.solution.row_axes[:, : len(member.slots)].any(axis=0)
     places = np.argsort(np.argsort(-used[:, :in_z].sum(axis=0), kind="stable"))
-    lengths = _whole((used[:, :in_z] * (places + 1)).max(axis=1, initial=1))
+    lengths = list(map(whole_vectors, (used[:, :in_z] * (places + 1)).max(axis=1, initial=1)))
     vectors = [(m, first) for m, length in enumerate(lengths) for first in range(0, length, WIDTH)]
     directions = aligned_zeros(len(slots), padded(len(members)))
     scales, rows = np.zeros(padded(len(members))), np.append(places, np.arange(in_z, len(slots)))
@@ -166,13 +167,10 @@ def _packing(members: Sequence[Member], slots: Slots) -> Packing:
     return Packing(places, np.cumsum([0, *lengths]), cells, np.array(vectors), directions, scales)
 
 
-def _whole(count: Any) -> Any:
-    return -(-count // WIDTH) * WIDTH
-
-
 def _common_effect(members: Sequence[Member], effect: int, levels: int, packing: Packing) -> Floats:
     """By level and place in z, that of the largest member that has the slot."""
-    table, filled = np.zeros((levels, _whole(len(packing.places)))), {0}  # The constant stays 1.
+    # The constant stays 1.
+    table, filled = np.zeros((levels, whole_vectors(len(packing.places)))), {0}
     for member in members:
         new = [own for own, slot in enumerate(member.slots) if slot not in filled]
         if new and (found := member.effects.get(effect)):
@@ -186,7 +184,7 @@ def _own_effect(
     members: Sequence[Member], effect: int, common: Floats, packing: Packing, is_cancelled: bool
 ) -> tuple[Floats, Floats]:
     """How members differ from the common effect, as they do if their rows or their effects do."""
-    on_residuals = np.zeros((len(common), _whole(len(members))))
+    on_residuals = np.zeros((len(common), whole_vectors(len(members))))
     on_scores = np.zeros((len(common), 0))
     for index, member in enumerate(members):
         left, codes = -columns_of(common, packing.places[member.slots]), slice(None)

@@ -123,7 +123,7 @@ class _TimedScores(Bulk):
         records = np.zeros(np.count_nonzero(block.keep), self.rows.dtype)
         for field, levels in (("time", self.times), ("unit", self._units)):
             if levels is not None:
-                records[field] = levels.fingerprints(block.encode(levels)[block.keep])
+                records[field] = levels.fingerprints(levels.codes_of(block.batch)[block.keep])
         records["scores"] = block.scores().T
         self.rows.append(records)
 

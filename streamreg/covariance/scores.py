@@ -77,7 +77,7 @@ class Scores(Pass):
 
     @property
     def request(self) -> Request:
-        return self._reading.sparse_request(dict.fromkeys(self._covariance.ids, Use.LABEL))
+        return self._reading.design.sparse_request(dict.fromkeys(self._covariance.ids, Use.LABEL))
 
     @property
     def nbytes(self) -> int:
@@ -143,7 +143,7 @@ class LevelScores:
 
     def add(self, block: RowBlock) -> Codes:
         """Returns the level of each row."""
-        codes = block.encode(self.levels)
+        codes = self.levels.codes_of(block.batch)
         self.table = grown(self.table, len(self))
         scores = (
             block.scaled_residual if block.copies is None else block.scaled_residual * block.copies

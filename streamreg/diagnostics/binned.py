@@ -58,7 +58,7 @@ class Binning(Pass):
 
     @property
     def request(self) -> Request:
-        return self._model.sparse_request({})
+        return self._model.design.sparse_request()
 
     @property
     def bins(self) -> list[BinSums]:

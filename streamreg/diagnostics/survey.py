@@ -42,7 +42,7 @@ class Survey(Pass):
 
     @property
     def request(self) -> Request:
-        return self.model.sparse_request({})
+        return self.model.design.sparse_request()
 
     @property
     def nbytes(self) -> int:

@@ -15,7 +15,7 @@ from streamreg.effects.absorbed import Absorbed, within_one, without_singletons
 from streamreg.effects.codes import CodeStore, RowCodes, swept
 from streamreg.effects.combinations import condense
 from streamreg.effects.graph import Links, arranged, edges, find_links, only_movers, peel_singletons
-from streamreg.effects.sums import EffectMoments, EffectSums, level_table
+from streamreg.effects.sums import EffectMoments, EffectSums, level_table, whole_vectors
 from streamreg.errors import ModelError
 from streamreg.formula import Model
 from streamreg.kernels.compile import Floats, Integers, Mask
@@ -238,10 +238,6 @@ def _stacked(effects: Sequence[EffectSums]) -> Floats:
     table = level_table(sum(effect.levels for effect in effects), parts[0].shape[2])
     np.concatenate(parts, axis=1, out=table[:, :-SPARE_ROWS])
     return table
-
-
-def whole_vectors(count: int) -> int:
-    return -(-count // WIDTH) * WIDTH
 
 
 def _random_effects(first: int, levels: int) -> Floats:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from operator import call
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -66,14 +66,14 @@ def sum_many(designs: Sequence[Design], source: Source, runner: Runner) -> dict[
                     path[-1].require_rows()
                 effects = frozenset(effect.essence for effect in design.model.effects)
                 alike[effects, used][design] = path[-1].counts
-        pooled = cache(lambda parts: _pooled(parts, pooled))
+        known: dict[tuple[_Cascade, ...], _Pooled] = {}
         groups = [
             (used, tree.design, {each: members[each] for each in tree.designs() if each in members})
             for (_, used), members in alike.items()
             for tree in forest(members)
         ]
         solves = (
-            partial(_absorbed, pooled(used), design, [each.model for each in own], threads)
+            partial(_absorbed, _pooled(used, known), design, [d.model for d in own], threads)
             for used, design, own in groups
         )
         with ThreadPoolExecutor(min(threads, _SOLVES_AT_ONCE) if is_local else 1) as pool:
@@ -199,16 +199,18 @@ class _Pooled(NamedTuple):
     """Each with the code here of its levels, if that is not its own."""
 
 
-def _pooled(parts: tuple[_Cascade, ...], known: Callable[[Any], _Pooled]) -> _Pooled:
-    """The sums of a path, in the design of its last part. `known` gives those of a shorter one."""
+def _pooled(parts: tuple[_Cascade, ...], known: dict[tuple[_Cascade, ...], _Pooled]) -> _Pooled:
+    """The sums of a path, in the design of its last part. `known` keeps them for longer paths."""
     last = parts[-1]
     if len(parts) == 1:
         return _Pooled(last, [(last, None)])
-    before = known(parts[:-1])
-    total = _narrowed(before.moments, last.design, EffectMoments)
-    total.slots = total.slots.copy()
-    numbers = total.merge_levels(_narrowed(last, last.design, EffectMoments))
-    return _Pooled(total, [*before.parts, (last, numbers)])
+    if parts not in known:
+        before = _pooled(parts[:-1], known)
+        total = _narrowed(before.moments, last.design, EffectMoments)
+        total.slots = total.slots.copy()
+        numbers = total.merge_levels(_narrowed(last, last.design, EffectMoments))
+        known[parts] = _Pooled(total, [*before.parts, (last, numbers)])
+    return known[parts]
 
 
 def _absorbed(pooled: _Pooled, design: Design, models: Sequence[Model], threads: int) -> Summed:

@@ -18,8 +18,8 @@ from streamreg.effects.absorbed import Absorbed
 from streamreg.effects.codes import CodeStore, RowCodes, narrowed
 from streamreg.effects.graph import arranged
 from streamreg.effects.level_basis import LevelBasis, assembled
-from streamreg.effects.several import iterate, not_converged, peeled, taken_out, whole_vectors
-from streamreg.effects.sums import EffectMoments
+from streamreg.effects.several import iterate, not_converged, peeled, taken_out
+from streamreg.effects.sums import EffectMoments, whole_vectors
 from streamreg.formula import Model
 from streamreg.kernels.compile import Floats, Integers, Mask
 from streamreg.kernels.double_double import add_to

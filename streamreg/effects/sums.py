@@ -117,9 +117,13 @@ def _steps(slots: Integers, origin: Floats, target: Floats) -> Floats:
     return steps
 
 
+def whole_vectors(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
+
+
 def level_table(levels: int, slots: int) -> Floats:
     """Zeros by part, level and slot, laid out as `kernels.effect_sums` needs them."""
-    table = aligned_zeros(levels + SPARE_ROWS, 2, -(-slots // WIDTH) * WIDTH)
+    table = aligned_zeros(levels + SPARE_ROWS, 2, whole_vectors(slots))
     return table.transpose(1, 0, 2)[:, :, :slots]
 
 

@@ -149,7 +149,7 @@ def add_rows(table: Floats, places: Codes, other: Floats) -> None:
 
 @kernel
 def copy_columns(table: Floats, columns: Integers, out: Floats) -> None:
-    """out[:, : len(columns)] = table[: len(out), columns], in a third of NumPy's time."""
+    """out[:, : len(columns)] = table[: len(out), columns], without the GIL."""
     for g in range(len(out)):
         prefetch(advanced(start_of(table), (g + LOOK_AHEAD) * table.shape[1] + columns[0]))
         source, target = start_of(table[g]), start_of(out[g])

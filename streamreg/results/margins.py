@@ -249,7 +249,7 @@ class _Averages(Pass):
     @property
     def request(self) -> Request:
         uses, column = self._fitted.design.request.columns, self._change.column
-        return self._fitted.sparse_request({column: uses[column]} if column in uses else {})
+        return self._fitted.design.sparse_request({column: uses[column]} if column in uses else {})
 
     def fresh(self) -> _Averages:
         models = self._fitted.fork(), self._predictor.fork()

@@ -217,7 +217,7 @@ class Rows:
         # Results wait for their turn, so they take memory beside the batches.
         ids = [name for result in self._offered.values() for name in getattr(result, "ids", ())]
         others = _uses_of([*kept.names, *ids], uses)
-        request = model.sparse_request(others)
+        request = model.design.sparse_request(others)
         return replace(request, may_match=None, filter_columns=(), batches="short")
 
     def _require_supported(self, names: Sequence[str]) -> None:

@@ -59,7 +59,7 @@ class Errors(Pass):
 
     @property
     def request(self) -> Request:
-        return self._model.sparse_request({})
+        return self._model.design.sparse_request()
 
     def fresh(self) -> Errors:
         return Errors(self._model.fork())

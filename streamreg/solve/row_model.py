@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.design import UNSEEN, Batch, Levels, design_of
+from streamreg.design import UNSEEN, Batch, design_of
 from streamreg.effects.level_basis import BySlot
 from streamreg.errors import DataError
 from streamreg.formula import Factor
@@ -28,7 +28,7 @@ from streamreg.solve.refusals import require_leverage
 from streamreg.solve.solution import Predictor, Problem, Solution, for_rows
 from streamreg.solve.sparse_effects import ByLevel, LessEffects
 from streamreg.solve.sparse_operands import NO_DIRECTIONS, NO_ROWS, SparseOperands, most_rows
-from streamreg.sources import ArrowBatch, Request, Use
+from streamreg.sources import ArrowBatch
 from streamreg.sources.list_columns import Packed
 
 # Residuals this much smaller than the terms that cancel in them are computed in double-double.
@@ -159,10 +159,6 @@ class RowModel:
     def effect_sizes(self) -> list[int]:
         """The levels of each fixed effect, those of singletons included."""
         return [levels.count for levels in self.slots.of_effects(self.slots.levels)]
-
-    def sparse_request(self, further: Mapping[str, Use]) -> Request:
-        """For a pass that reads only blocks, and the `further` columns of their data."""
-        return self.design.sparse_request(further)
 
     def fork(self) -> RowModel:
         result = copy.copy(self)
@@ -348,12 +344,6 @@ class RowBlock:
     def effect_levels(self) -> Codes:
         """By fixed effect and row."""
         return self.model.slots.of_effects(self.batch.codes)
-
-    def encode(self, levels: Levels) -> Codes:
-        """The code of each row that is used, from the columns that the levels are named for."""
-        codes, labels = np.empty(len(self), np.int32), map(self.batch.data.column, levels.names)
-        levels.encode(list(labels), self.keep, self.batch.start, codes)
-        return codes
 
     def add_products(self, weights: Floats, products: Products) -> None:
         """products += Σ weights[row] · the row's slots times themselves"""
