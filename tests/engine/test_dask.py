@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import statsmodels.formula.api as smf
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
@@ -129,6 +130,16 @@ def test_distinct_pairs_are_sent_where_they_are_few(client, panel, weights, monk
         formula = f"{response} ~ hours | firm + small"
         there, here = (sr.ols(formula, panel, weights=weights, executor=e) for e in (client, None))
         assert_allclose([there.coef, there.stderr], [here.coef, here.stderr], 1e-9)
+
+
+def test_distinct_pairs_give_the_fit_of_dummies(client, panel, monkeypatch):
+    forbid(monkeypatch, "streamreg.engine.dask._OnWorkers.fetched")
+    rows = pq.read_table(panel).to_pandas()
+    for response in ("wage", "tight"):
+        fit = sr.ols(f"{response} ~ hours | firm + small", panel, executor=client)
+        centred = rows.assign(y=rows[response] - rows.firm * 1e4 * (response == "tight"))
+        dummies = smf.ols("y ~ hours + C(firm) + C(small)", centred).fit()
+        assert_allclose(fit["hours"][1:3], [dummies.params.hours, dummies.bse.hours], 1e-6)
 
 
 @pytest.mark.parametrize("option", ["weights", "freq_weights"])

@@ -100,6 +100,7 @@ GAPPED = ["y ~ x | firm + hit", "y ~ x + log(x) | firm + hit"]
 CALLS = {
     "robust": lambda data: sr.ols(FORMULA, data, vcov="HC3", where="y < 2"),
     "effects": lambda data: sr.ols("y ~ x | firm + g", data, vcov=sr.Cluster("firm")),
+    "series": lambda data: sr.ols("y ~ scale(x)", data, vcov=sr.NeweyWest(2, time="id")),
     "many": lambda data: sr.ols_many(GAPPED, data, cluster="firm")[0],
     "groups": lambda data: sr.ols_by("y ~ x", data, by="g")["é"],
     "state": lambda data: sr.Accumulator(FORMULA).update(lambda: data).finalize(),

@@ -32,16 +32,20 @@ MORE |= {"h": _rng.integers(0, 5, ROWS), "firm": np.minimum(_rng.geometric(0.08,
 PLAIN, WEIGHTED, COUNTED = {}, {"weights": "w"}, {"freq_weights": "w"}
 
 
-@pytest.fixture
-def never_dense(monkeypatch):
-    """But for the one row that tells the type, and for a few columns."""
+def limit_dense(monkeypatch, most):
     original = sparse.csr_array.toarray
 
     def toarray(matrix, **options):
-        assert min(matrix.shape) < 4
+        assert min(matrix.shape) <= most
         return original(matrix, **options)
 
     monkeypatch.setattr(sparse.csr_array, "toarray", toarray)
+
+
+@pytest.fixture
+def never_dense(monkeypatch):
+    """But for one row, which tells the type, or one column."""
+    limit_dense(monkeypatch, 1)
 
 
 @pytest.fixture
@@ -329,7 +333,8 @@ def test_diagnose_a_generalized_model(never_dense):
     [("y ~ x", PLAIN), ("y ~ x", COUNTED), ("y ~ x + C(t % 3) * z", WEIGHTED)],
     ids=str,
 )
-def test_by_group(formula, weights, never_dense):
+def test_by_group(formula, weights, monkeypatch):
+    limit_dense(monkeypatch, 3)  # Predictions pick the columns that categories multiply.
     dense = DENSE.copy()
     dense[MORE["h"] == 1, 0], dense[MORE["h"] == 2, 0] = 0.0, 0.1
     data = [{**MORE, "x": matrix} for matrix in (sparse.csr_array(dense), dense)]
